@@ -1,0 +1,1 @@
+"""The packaged configs. `--config NAME` finds `NAME.yaml` here."""

@@ -1,0 +1,115 @@
+"""Routed cases: all that certificates and studies need, as plain arrays."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from routecert.errors import InputError
+from routecert.splits import Population, Role
+from routecert.storage import FORMAT_VERSION, atomic_path, check_format
+from routecert.task import Task
+
+NO_TARGET = -1
+_COLUMNS = (
+    *("case_id", "unit", "role", "start", "available", "route", "terminal", "cost"),
+    *("probabilities", "residual_size", "reference", "label"),
+)
+_ATTRIBUTE = "attribute:"
+
+
+@dataclass(frozen=True)
+class PolicyRecord:
+    """The policy that routed a set of cases.
+
+    Attributes:
+        name: A label for people, unique within a family.
+        settings: JSON from which `routecert.acquire` rebuilds the same policy and noise bank.
+        calibration_aware: Calibration data has a say in whether this policy is the one deployed.
+        answer_cutoff: The confidence from which it answers, where the policy itself fixes that.
+    """
+
+    name: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    calibration_aware: bool = False
+    answer_cutoff: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class RoutedCases:
+    """What one policy did with n cases. Patterns are integers, as in `routecert.task`."""
+
+    task: Task
+    policy: PolicyRecord
+    population: Population
+    case_id: NDArray[np.str_]  # (n,)
+    unit: NDArray[np.str_]  # (n,)
+    role: NDArray[np.str_]  # (n,)
+    start: NDArray[np.int64]  # (n,) the initial mask with the mandatory sources
+    available: NDArray[np.int64]  # (n,) what was observed or could be bought
+    route: NDArray[np.int64]  # (n, rounds) the group bought in each round, then zeros
+    terminal: NDArray[np.int64]  # (n,)
+    cost: NDArray[np.float64]  # (n,) mandatory and bought sources; the initial mask is free
+    probabilities: NDArray[np.float64]  # (n, classes) NaN where a model failed: never an answer
+    residual_size: NDArray[np.int64]  # (n,) |L| at the terminal pattern
+    reference: NDArray[np.int64]  # (n,) the decision with every source, or NO_TARGET
+    label: NDArray[np.int64]  # (n,) the true class, or NO_TARGET
+    attributes: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)  # (n,) each; for reports only
+
+    def __len__(self) -> int:
+        return len(self.case_id)
+
+    @property
+    def prediction(self) -> NDArray[np.int64]:
+        return np.asarray(self.probabilities.argmax(axis=1), dtype=np.int64)
+
+    @property
+    def confidence(self) -> NDArray[np.float64]:
+        """The emitted class's probability. NaN passes no cutoff."""
+        return np.asarray(self.probabilities.max(axis=1))
+
+    def take(self, rows: NDArray[np.bool_] | NDArray[np.int64]) -> "RoutedCases":
+        columns = {name: getattr(self, name)[rows] for name in _COLUMNS}
+        return replace(self, **columns, attributes={k: v[rows] for k, v in self.attributes.items()})
+
+    def of_role(self, role: Role) -> "RoutedCases":
+        return self.take(self.role == role)
+
+    def save(self, path: Path) -> None:
+        """Write an NPZ file with no pickle in it. The same cases give the same bytes."""
+        header = {
+            "format_version": FORMAT_VERSION,
+            "task": self.task.to_json(),
+            "policy": asdict(self.policy),
+            "population": asdict(self.population),
+        }
+        arrays = {name: getattr(self, name) for name in _COLUMNS}
+        arrays |= {_ATTRIBUTE + name: values for name, values in self.attributes.items()}
+        with atomic_path(path) as partial, partial.open("wb") as file:
+            np.savez_compressed(file, header=json.dumps(header, allow_nan=False), **arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> "RoutedCases":
+        try:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+                arrays = dict(stored)
+            header = json.loads(str(arrays["header"]))
+            columns = {name: arrays[name] for name in _COLUMNS}
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(
+                f"Cannot read the routed cases in {path} ({error}). Run `routecert certify` to route again."
+            ) from None
+        check_format(header, path)
+        return cls(
+            Task.from_json(header["task"]),
+            PolicyRecord(**header["policy"]),
+            Population(**header["population"]),
+            **columns,
+            attributes={k.removeprefix(_ATTRIBUTE): v for k, v in arrays.items() if k.startswith(_ATTRIBUTE)},
+        )

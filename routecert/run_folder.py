@@ -1,0 +1,44 @@
+"""Where each file of a run lies."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Stage = Literal["reference", "completion"]
+STAGES: tuple[Stage, ...] = ("reference", "completion")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Path
+
+    @property
+    def config(self) -> Path:
+        """The resolved config of `fit`, as YAML."""
+        return self.root / "config.yaml"
+
+    @property
+    def splits(self) -> Path:
+        return self.root / "splits.json"
+
+    @property
+    def certificate(self) -> Path:
+        """The newest certificate. Its provenance names its routed cases by relative path."""
+        return self.root / "certificate.json"
+
+    @property
+    def certificates(self) -> Path:
+        """Every certificate that this run has issued."""
+        return self.root / "certificates"
+
+    @property
+    def routed(self) -> Path:
+        """One NPZ file per model and policy, named by its hash."""
+        return self.root / "routed"
+
+    def checkpoints(self, stage: Stage) -> Path:
+        return self.root / "checkpoints" / stage
+
+    def model(self, stage: Stage) -> Path:
+        """The finished model. It exists only once training is over."""
+        return self.checkpoints(stage) / "model.ckpt"

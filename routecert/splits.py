@@ -1,0 +1,96 @@
+"""The data roles, and the record that shows they are disjoint."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import combinations
+from typing import Any, Literal
+
+from routecert.errors import InputError
+
+Role = Literal["reference", "completion", "tuning", "calibration", "audit", "evaluation", "unseen"]
+REQUIRED_ROLES: tuple[Role, ...] = ("reference", "completion", "tuning", "calibration", "evaluation")
+# Drawn from the population that the certificate covers.
+POPULATION_ROLES: tuple[Role, ...] = ("calibration", "audit", "evaluation")
+# `unseen` holds whole units, to show how a "these units only" certificate fares on new ones.
+HELD_OUT_ROLES: tuple[Role, ...] = (*POPULATION_ROLES, "unseen")
+ROUTED_ROLES: tuple[Role, ...] = ("tuning", *HELD_OUT_ROLES)
+
+
+@dataclass(frozen=True)
+class Population:
+    """Whom a certificate covers.
+
+    Attributes:
+        kind: `new_units` has one case per unit in calibration. `these_units` draws calibration, audit
+            and evaluation cases from the same few units, and promises nothing about another.
+        description: A noun phrase that ends the guarantee's sentence.
+        unit: What a unit is called: patient, subject, speaker.
+        starts: The distribution of initial masks in words. Deployment must match it.
+        simulated: The data is generated.
+    """
+
+    kind: Literal["new_units", "these_units"] = "new_units"
+    description: str = "new cases drawn like the calibration cases"
+    unit: str = "unit"
+    starts: str = "every case starts with nothing observed"
+    simulated: bool = False
+
+
+@dataclass(frozen=True)
+class SplitRecord:
+    """Which case and unit went to which role. It cannot be built from roles that overlap.
+
+    Attributes:
+        case_ids: For each role that has cases, their ids in the loader's order.
+        units: The unit of each of those cases.
+        data_hash: Identifies the values and labels, whatever their path, costs, masks and split.
+        population: Whom the calibration role stands for.
+        notes: What was left out or repaired, with counts.
+    """
+
+    case_ids: Mapping[Role, Sequence[str]]
+    units: Mapping[Role, Sequence[str]]
+    data_hash: str
+    population: Population = field(default_factory=Population)
+    notes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        unit, shared_units = self.population.unit, self.population.kind == "these_units"
+        for role in REQUIRED_ROLES:
+            if not self.case_ids.get(role):
+                raise InputError(f"The {role} role has no cases. Supply more {unit}s, or change the split.")
+        unit_sets = {role: set(units) for role, units in self.units.items()}
+        for first, second in combinations(unit_sets, 2):
+            both = unit_sets[first] & unit_sets[second]
+            if both and not (shared_units and first in POPULATION_ROLES and second in POPULATION_ROLES):
+                raise InputError(
+                    f"The {unit} {min(both)!r} is in both the {first} and the {second} role, which would "
+                    f"void the certificate. Give each {unit} one role."
+                )
+        if case := _repeated([case for ids in self.case_ids.values() for case in ids]):
+            raise InputError(f"The case id {case[0]!r} occurs twice. Give each case its own id.")
+        for role in () if shared_units else POPULATION_ROLES:
+            if repeat := _repeated(self.units.get(role, ())):
+                raise InputError(
+                    f"The {unit} {repeat[0]!r} has several cases in the {role} role, and they are not "
+                    f"independent. Keep one case per {unit}, or certify for these {unit}s only."
+                )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "data_hash": self.data_hash,
+            "population": asdict(self.population),
+            "notes": list(self.notes),
+            "case_ids": {role: list(ids) for role, ids in self.case_ids.items()},
+            "units": {role: list(units) for role, units in self.units.items()},
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "SplitRecord":
+        population = Population(**stored["population"])
+        return cls(stored["case_ids"], stored["units"], stored["data_hash"], population, stored["notes"])
+
+
+def _repeated(values: Sequence[str]) -> list[str]:
+    return [value for value, count in Counter(values).items() if count > 1]

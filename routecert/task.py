@@ -1,0 +1,170 @@
+"""What can be bought, at what price, and what is predicted.
+
+A *pattern* is a set of sources, held as an integer whose bit `i` stands for source `i`.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, Literal
+
+from routecert.errors import InputError
+
+MAX_SOURCES = 62  # a pattern must fit a signed 64-bit integer
+MAX_CLASSES = 1000
+EMPTY_PATTERN = "(none)"
+
+
+@dataclass(frozen=True)
+class SourceFormat:
+    """One case's value of a source, as float32 and before any normalisation.
+
+    Attributes:
+        kind: Picks the encoder. A `vector` is (features,); `series` and `ecg` are (channels, time).
+        shape: The value's shape.
+        channels: The name of each column, channel or lead, where they have names.
+        categories: For each categorical column, the values seen in the training roles. The vector
+            holds a value's position in that list, and -1 for any other value.
+        sampling_rate: Samples per second, where known.
+        unit: The physical unit, where known.
+    """
+
+    kind: Literal["vector", "series", "ecg"] = "vector"
+    shape: tuple[int, ...] = (1,)
+    channels: tuple[str, ...] = ()
+    categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    sampling_rate: float | None = None
+    unit: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """An input that is bought whole.
+
+    Attributes:
+        name: Its name in patterns, which join names with `+`.
+        cost: Its price, in any unit.
+        requires: Sources that must be observed before it, or bought with it.
+        mandatory: Every case pays for it before the policy decides anything.
+        format: What its value looks like.
+    """
+
+    name: str
+    cost: float = 1.0
+    requires: tuple[str, ...] = ()
+    mandatory: bool = False
+    format: SourceFormat = field(default_factory=SourceFormat)
+
+
+@dataclass(frozen=True)
+class Task:
+    """The sources and the class names of one problem."""
+
+    sources: tuple[Source, ...]
+    classes: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.sources) <= MAX_SOURCES:
+            raise InputError(
+                f"There are {len(self.sources)} sources, and the limit is 1 to {MAX_SOURCES}. "
+                "Group inputs that are bought together into one source."
+            )
+        if not 2 <= len(self.classes) <= MAX_CLASSES:
+            raise InputError(
+                f"There are {len(self.classes)} classes, and the limit is 2 to {MAX_CLASSES}. "
+                "Check that the label is a class and not a measurement or an id."
+            )
+        for source in self.sources:
+            self._check(source)
+        try:
+            TopologicalSorter({source.name: source.requires for source in self.sources}).prepare()
+        except CycleError as error:
+            cycle = " -> ".join(error.args[1])
+            raise InputError(f"The prerequisites form a cycle: {cycle}. Remove one of them.") from None
+
+    def _check(self, source: Source) -> None:
+        if not source.name or source.name == EMPTY_PATTERN or self.names.count(source.name) > 1:
+            raise InputError(f"The source name {source.name!r} is empty, reserved or repeated. Rename it.")
+        joined = source.name.split("+")
+        if len(joined) > 1 and any(part in self.names for part in joined):
+            raise InputError(f"The source name {source.name!r} reads as a pattern of others. Rename it.")
+        if not (math.isfinite(source.cost) and source.cost >= 0):
+            raise InputError(f"Source {source.name!r} costs {source.cost}. Give a finite cost of 0 or more.")
+        for name in source.requires:
+            if name not in self.names:
+                raise InputError(
+                    f"Source {source.name!r} requires {name!r}, which is no source. "
+                    f"Choose from {', '.join(self.names)}."
+                )
+            if source.mandatory and not self.sources[self.names.index(name)].mandatory:
+                raise InputError(
+                    f"Mandatory source {source.name!r} requires {name!r}. Make that mandatory too."
+                )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(source.name for source in self.sources)
+
+    @property
+    def full_pattern(self) -> int:
+        return (1 << len(self.sources)) - 1
+
+    @property
+    def mandatory_pattern(self) -> int:
+        return self.pattern_of(source.name for source in self.sources if source.mandatory)
+
+    @property
+    def full_cost(self) -> float:
+        return self.cost_of(self.full_pattern)
+
+    def members(self, pattern: int) -> tuple[int, ...]:
+        """The indices of a pattern's sources."""
+        return tuple(index for index in range(len(self.sources)) if pattern >> index & 1)
+
+    def pattern_of(self, names: Iterable[str]) -> int:
+        pattern = 0
+        for name in names:
+            if name not in self.names:
+                raise InputError(f"{name!r} is no source. Choose from {', '.join(self.names)}.")
+            pattern |= 1 << self.names.index(name)
+        return pattern
+
+    def pattern_name(self, pattern: int) -> str:
+        return "+".join(self.sources[index].name for index in self.members(pattern)) or EMPTY_PATTERN
+
+    def parse_pattern(self, text: str) -> int:
+        """Invert `pattern_name`. The sources may come in any order, and their names may hold a `+`."""
+        if text == EMPTY_PATTERN:
+            return 0
+        names, rest = [], text + "+"
+        while rest:
+            known = [name for name in self.names if rest.startswith(name + "+")]
+            names.append(max(known, key=len) if known else rest.split("+")[0])
+            rest = rest[len(names[-1]) + 1 :]
+        return self.pattern_of(names)
+
+    def cost_of(self, pattern: int) -> float:
+        return math.fsum(self.sources[index].cost for index in self.members(pattern))
+
+    def with_prerequisites(self, pattern: int) -> int:
+        """The pattern with everything that its sources require, directly or not."""
+        required = self.pattern_of(name for i in self.members(pattern) for name in self.sources[i].requires)
+        return pattern if required & ~pattern == 0 else self.with_prerequisites(pattern | required)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Task":
+        def source(entry: Mapping[str, Any]) -> Source:
+            form = dict(entry["format"])
+            form.update(
+                shape=tuple(form["shape"]),
+                channels=tuple(form["channels"]),
+                categories={column: tuple(values) for column, values in form["categories"].items()},
+            )
+            requires = tuple(entry["requires"])
+            return Source(entry["name"], entry["cost"], requires, entry["mandatory"], SourceFormat(**form))
+
+        return cls(tuple(map(source, stored["sources"])), tuple(stored["classes"]))

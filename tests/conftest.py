@@ -1,0 +1,36 @@
+"""Settings and fixtures for the whole suite."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+# Test workers share the cores, and no test may reach a W&B account.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["WANDB_MODE"] = "offline"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["ROUTECERT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real data sets, which the repository does not hold."""
+    folder = Path(os.environ.get("ROUTECERT_TEST_DATA", CHECKOUT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("no real data: set ROUTECERT_TEST_DATA to its folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_ptbxl(real_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ptbxl")
+    subprocess.run([sys.executable, real_data / "ptbxl" / "unpack", folder], check=True)
+    return folder
