@@ -1,0 +1,88 @@
+"""A data set before it is split: one row of values per case, and what is known about each."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from routecert.storage import hash_json
+from routecert.task import Task
+
+Rows = NDArray[np.int64]
+NO_LABEL = -1
+BLOCK_BYTES = 16 << 20
+
+
+class Values(Protocol):
+    """An array of (cases, columns, ...) in memory or on disk."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Rows, /) -> NDArray[np.float32]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class CaseSet:
+    """Every case of a data set.
+
+    Attributes:
+        task: The sources and classes. A categorical column lists every value that occurs in it.
+        values: All sources side by side, so that a batch is one read.
+        values_hash: Identifies `values`.
+        columns: Each source's positions on axis 1 of `values`. They reshape to the source's format.
+        case_id: (n,) each case's own id.
+        unit: (n,) the patient, subject or speaker.
+        label: (n,) the class, or `NO_LABEL`.
+        present: (n,) the pattern of sources that the record holds. None stands for all of them.
+        fold: (n,) the publisher's split, where there is one.
+        extra_targets: (n, X) more to learn from.
+        attributes: (n,) each: groups for reports.
+        notes: What was left out or repaired, with counts.
+    """
+
+    task: Task
+    values: Values
+    values_hash: str
+    columns: Sequence[Sequence[int]]
+    case_id: NDArray[np.str_]
+    unit: NDArray[np.str_]
+    label: NDArray[np.int64]
+    present: NDArray[np.int64] | None = None
+    fold: NDArray[np.str_] | None = None
+    extra_targets: NDArray[np.float32] | None = None
+    attributes: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.case_id)
+
+    @property
+    def bytes_per_case(self) -> int:
+        return 4 * int(np.prod(self.values.shape[1:]))
+
+    def blocks(self, rows: Rows) -> Iterator[slice]:
+        """Cut `rows` into pieces whose values are small enough to read at once."""
+        size = max(1, BLOCK_BYTES // self.bytes_per_case)
+        return (slice(start, start + size) for start in range(0, len(rows), size))
+
+    def content_hash(self) -> str:
+        """Identifies the values and labels, whatever their path, costs, masks and split."""
+        digest = hashlib.sha256(self.values_hash.encode())
+        for texts in (self.case_id, self.unit):
+            digest.update("\0".join(texts.tolist()).encode())
+        for numbers in (self.label, self.present, *map(np.asarray, self.columns)):
+            digest.update(b"" if numbers is None else numbers.astype("<i8").tobytes())
+        formats = [
+            (source.name, source.format.shape, dict(source.format.categories)) for source in self.task.sources
+        ]
+        return hash_json([digest.hexdigest(), formats, self.task.classes])
+
+
+def side_by_side(shapes: Sequence[Sequence[int]]) -> list[range]:
+    """The columns of sources that are flattened and joined in order."""
+    ends = np.cumsum([np.prod(shape, dtype=np.int64) for shape in shapes]).tolist()
+    return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]

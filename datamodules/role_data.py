@@ -1,0 +1,199 @@
+"""What all data modules share: roles, masks, costs and loaders."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from lightning import LightningDataModule
+from torch.utils.data import DataLoader
+
+from routecert.datamodules.batches import RoleCases, already_collated
+from routecert.datamodules.case_set import NO_LABEL, CaseSet, Rows
+from routecert.datamodules.masking import Masking, MaskingKind, without_orphans
+from routecert.errors import InputError
+from routecert.protocols import Batch
+from routecert.splits import ROUTED_ROLES, Population, Role, SplitRecord
+from routecert.task import Task
+
+
+@dataclass(frozen=True)
+class Split:
+    """The rows of each role, whom calibration stands for, and what the split left out."""
+
+    rows: Mapping[Role, Rows]
+    population: Population
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class _Roles:
+    task: Task
+    record: SplitRecord
+    cases: Mapping[Role, RoleCases]
+
+
+class RoleDataModule(LightningDataModule):
+    """A data set divided into roles. A subclass gives `read` and `split`."""
+
+    NO_RETRAINING: ClassVar[frozenset[str]] = frozenset(
+        {"data_dir", "file", "cache_dir", "download", "url", "sha256", "num_workers", "memory_gb", "costs"}
+        | {"masking", "mask_rates", "mask_patterns", "mask_seed", "buy_masked"}
+    )
+
+    def __init__(
+        self,
+        *,
+        batch_size: int = 256,
+        split_seed: int = 0,
+        costs: dict[str, float] | None = None,
+        masking: MaskingKind = "cold",
+        mask_rates: float | dict[str, float] | None = None,
+        mask_patterns: dict[str, float] | None = None,
+        mask_seed: int = 0,
+        buy_masked: bool = True,
+        memory_gb: float = 2.0,
+        num_workers: int = 2,
+    ) -> None:
+        """Check the options. No file is read before `prepare_data` or `setup`.
+
+        Args:
+            batch_size: Cases per batch.
+            split_seed: Decides which unit gets which role, and draws simulated data.
+            costs: Prices by source name, in place of the data set's own.
+            masking: What tuning and held-out cases start with. `cold` is the mandatory sources alone,
+                `rates` masks each source independently, `patterns` draws from `mask_patterns`, and
+                `every` gives each non-empty pattern an equal share of the cases.
+            mask_rates: For `rates`: the chance that a source is masked, for all or by source name.
+            mask_patterns: For `patterns`: the weight of each starting pattern, such as `text+audio`.
+            mask_seed: With a case's id, decides its mask.
+            buy_masked: Whether a masked source can be bought.
+            memory_gb: Roles are held in memory up to this total. The rest streams from the cache.
+            num_workers: Processes that read a streamed role.
+        """
+        super().__init__()
+        for name, value, least in (
+            ("batch_size", batch_size, 1),
+            ("split_seed", split_seed, 0),
+            ("memory_gb", memory_gb, 0),
+            ("num_workers", num_workers, 0),
+        ):
+            if not value >= least:
+                raise InputError(f"data.{name} is {value}. Give {least} or more.")
+        self.batch_size, self.split_seed, self.costs = batch_size, split_seed, dict(costs or {})
+        self.masking = Masking(masking, mask_rates, mask_patterns, mask_seed, buy_masked)
+        self.memory_gb, self.num_workers = memory_gb, num_workers
+
+    def read(self) -> CaseSet:
+        """Every case, whatever its role."""
+        raise NotImplementedError
+
+    def split(self, cases: CaseSet) -> Split:
+        """Give the cases their roles, from `split_seed` alone."""
+        raise NotImplementedError
+
+    def prepare_data(self) -> None:
+        self.setup()
+
+    def setup(self, stage: str | None = None) -> None:
+        _ = self._roles
+
+    @property
+    def task(self) -> Task:
+        return self._roles.task
+
+    @property
+    def splits(self) -> SplitRecord:
+        return self._roles.record
+
+    def loader(self, role: Role, *, shuffle: bool = False) -> DataLoader[Batch]:
+        """Each case of the role once, in the order of `splits` unless shuffled."""
+        roles = self._roles.cases
+        if role not in roles:
+            raise InputError(f"This split has no {role} role. Its roles are {', '.join(roles)}.")
+        cases = roles[role]
+        n_held = sum(len(other) for other in roles.values() if other.held is not None)
+        if cases.held is None and (n_held + len(cases)) * cases.cases.bytes_per_case <= self.memory_gb * 1e9:
+            cases.hold()
+        workers = self.num_workers if cases.held is None else 0
+        return DataLoader(
+            cases, self.batch_size, shuffle=shuffle, num_workers=workers, collate_fn=already_collated
+        )
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        return self.loader("reference", shuffle=True)
+
+    def val_dataloader(self) -> DataLoader[Batch]:
+        return self.loader("tuning")
+
+    def test_dataloader(self) -> DataLoader[Batch]:
+        return self.loader("evaluation")
+
+    def priced(self, task: Task) -> Task:
+        """The task at this module's costs. Call it before a long read, so that bad options fail early."""
+        task.pattern_of(self.costs)
+        self.masking.describe(task)
+        sources = (replace(source, cost=self.costs.get(source.name, source.cost)) for source in task.sources)
+        return replace(task, sources=tuple(sources))
+
+    @cached_property
+    def _roles(self) -> _Roles:
+        cases = self.read()
+        task = self.priced(cases.task)
+        split = self.split(cases)
+        rows = {role: np.sort(members) for role, members in split.rows.items() if len(members)}
+        present = np.full(len(cases), task.full_pattern) if cases.present is None else cases.present
+        present = without_orphans(task, present)
+        starts = self.masking.describe(task)
+        if any((present[members] != task.full_pattern).any() for members in rows.values()):
+            starts += "; sources are naturally missing as often as in the calibration cases"
+        record = SplitRecord(
+            {role: cases.case_id[members].tolist() for role, members in rows.items()},
+            {role: cases.unit[members].tolist() for role, members in rows.items()},
+            cases.content_hash(),
+            replace(split.population, starts=starts),
+            (*cases.notes, *split.notes),
+        )
+        _check_classes(task, cases.label[rows["reference"]])
+        task = _with_known_categories(task, cases, rows["reference"])
+        roles = {}
+        for role, members in rows.items():
+            observed, available = np.full(len(members), task.mandatory_pattern), present[members]
+            if role in ROUTED_ROLES:
+                observed = self.masking.starts(task, cases.case_id[members]) & available
+                available = available if self.masking.can_buy else observed
+            masks = np.stack([observed, available, present[members]], axis=1)
+            roles[role] = RoleCases(cases, task, members, masks)
+        return _Roles(task, record, roles)
+
+
+def _check_classes(task: Task, labels: Rows) -> None:
+    counts = np.bincount(labels[labels != NO_LABEL], minlength=len(task.classes))
+    if absent := [repr(name) for name, count in zip(task.classes, counts, strict=True) if not count]:
+        raise InputError(
+            f"The reference role has no case of the class {', '.join(absent[:10])}, so no model can learn "
+            "it. Supply more cases of it, merge it with another class, or change the split."
+        )
+
+
+def _with_known_categories(task: Task, cases: CaseSet, reference: Rows) -> Task:
+    """Keep only the categories of the reference role, so that held-out cases shape no model."""
+    positions = {
+        column: columns[source.format.channels.index(column)]
+        for source, columns in zip(task.sources, cases.columns, strict=True)
+        for column in source.format.categories
+    }
+    seen: dict[str, set[int]] = {column: set() for column in positions}
+    for block in cases.blocks(reference) if positions else ():
+        values = cases.values[reference[block]]
+        for column, position in positions.items():
+            seen[column].update(np.unique(values[:, position]).astype(int).tolist())
+    sources = []
+    for source in task.sources:
+        categories = {
+            column: tuple(sorted(values[code] for code in seen[column] if code >= 0))
+            for column, values in source.format.categories.items()
+        }
+        sources.append(replace(source, format=replace(source.format, categories=categories)))
+    return replace(task, sources=tuple(sources))
