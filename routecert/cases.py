@@ -3,7 +3,7 @@
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -80,6 +80,13 @@ class RoutedCases:
 
     def of_role(self, role: Role) -> "RoutedCases":
         return self.take(self.role == role)
+
+    @staticmethod
+    def join(parts: Sequence["RoutedCases"]) -> "RoutedCases":
+        """One after another, where all have the same task and policy."""
+        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
+        attributes = {k: np.concatenate([part.attributes[k] for part in parts]) for k in parts[0].attributes}
+        return replace(parts[0], **columns, attributes=attributes)
 
     def save(self, path: Path) -> None:
         """Write an NPZ file with no pickle in it. The same cases give the same bytes."""

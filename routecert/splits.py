@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import combinations
+from pathlib import Path
 from typing import Any, Literal
 
 from routecert.errors import InputError
+from routecert.storage import read_json, write_json
 
 Role = Literal["reference", "completion", "tuning", "calibration", "audit", "evaluation", "unseen"]
 REQUIRED_ROLES: tuple[Role, ...] = ("reference", "completion", "tuning", "calibration", "evaluation")
@@ -90,6 +92,19 @@ class SplitRecord:
     def from_json(cls, stored: Mapping[str, Any]) -> "SplitRecord":
         population = Population(**stored["population"])
         return cls(stored["case_ids"], stored["units"], stored["data_hash"], population, stored["notes"])
+
+
+def keep_splits(path: Path, splits: SplitRecord) -> None:
+    """Write a run's split record once, and refuse to mix in another. Masks may differ."""
+    if not path.exists():
+        write_json(path, splits.to_json())
+        return
+    stored, current = read_json(path), splits.to_json()
+    if any(stored.get(key) != current[key] for key in ("data_hash", "case_ids", "units")):
+        raise InputError(
+            f"{path} records other data or another split. Give the data that this run was made from, "
+            "or use a new run_dir."
+        )
 
 
 def _repeated(values: Sequence[str]) -> list[str]:

@@ -1,0 +1,3 @@
+# Overlay: complete missing sources with a diffusion model in place of the VAE.
+completion:
+  class_path: DiffusionModule

@@ -1,0 +1,22 @@
+# PTB-XL, infarction label: lead I, then the limb leads, then the chest leads.
+data:
+  class_path: PTBXL
+  init_args:
+    batch_size: 128
+    tuning_share: 0.15
+    completion_share: 0.07
+reference:
+  encoder_width: 32
+  embedding_size: 24
+  source_dropout: 0.4
+  learning_rate: 0.006
+  weight_decay: 0.1
+trainer:
+  max_epochs: 40
+  check_val_every_n_epoch: 10
+policy:
+  name: stop_on_confidence
+  confidence: direct
+  max_mean_cost: 2.38
+certification:
+  target: label

@@ -1,0 +1,177 @@
+"""Choosing, on tuning data, the cutoffs that stop buying.
+
+The search predicts how many cases calibration would let a rule answer. It only steers: the certificate is
+tested afresh on calibration data, so a wrong prediction costs answers and never validity.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import bdtr, expit, logit
+from scipy.stats import binom
+
+Floats = NDArray[np.float64]
+ALWAYS, NEVER = 0.0, 2.0
+CUTOFFS_PER_STEP = 24
+MAX_CLASSES_WITH_OWN_CUTOFF = 3
+# The answered share given up to save the whole cost. Even the lowest is positive, so as not to pay for noise.
+PRICES = (0.02, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
+
+
+@dataclass(frozen=True)
+class Paths:
+    """n tuning cases bought to the end. Arrays are (steps, n), where step s has s sources observed."""
+
+    reached: NDArray[np.bool_]
+    pattern: NDArray[np.int64]
+    cost: Floats
+    confidence: Floats
+    emitted: NDArray[np.int64]
+    wrong: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Aim:
+    """What the rule should achieve, and the test that its patterns will face."""
+
+    alpha: tuple[float, ...]  # by emitted class
+    per_class: bool  # each emitted class is tested on its own
+    delta: float
+    simultaneous: bool
+    n_calibration: int
+    max_mean_cost: float | None = None
+    min_answered: float | None = None
+
+
+@dataclass(frozen=True)
+class StopRule:
+    cutoffs: tuple[tuple[float, ...], ...]
+    answered: float  # predicted share
+    mean_cost: float
+
+
+def choose_stop_rule(paths: Paths, aim: Aim) -> StopRule:
+    """Coordinate ascent at several prices of cost, then under the aim itself from each result."""
+    search = _Search(paths, aim)
+    steps = len(paths.cost)
+    starts = [
+        search.stopping_at(step) for step in sorted({*np.linspace(0, steps - 1, 4).round().astype(int)})
+    ]
+    found = [search.climb(start, price) for price in PRICES for start in starts]
+    polished = [search.climb(rule, None) for rule in {rule.tobytes(): rule for rule in found}.values()]
+    best = max(polished, key=search.value)
+    return StopRule(tuple(map(tuple, best.tolist())), *search.outcome(best))
+
+
+class _Search:
+    def __init__(self, paths: Paths, aim: Aim) -> None:
+        self.paths, self.aim = paths, aim
+        steps, self.n = paths.cost.shape
+        self.dearest = max(float(paths.cost.max()), 1e-12)
+        self.width = len(aim.alpha) if len(aim.alpha) <= MAX_CLASSES_WITH_OWN_CUTOFF else 1
+        self.column = paths.emitted % self.width
+        self.last = paths.reached & ~np.vstack([paths.reached[1:], np.zeros((1, self.n), bool)])
+        # Half observed, half smoothed: observed errors alone would reward lucky cutoffs.
+        smooth = np.stack([self._smooth_errors(step) for step in range(steps)])
+        self.error = (paths.wrong + smooth) / 2
+        keys = np.stack([paths.pattern, paths.emitted * aim.per_class]).reshape(2, -1)
+        cells, cell = np.unique(keys, axis=1, return_inverse=True)
+        self.cell = cell.reshape(steps, self.n)
+        self.cell_alpha = np.array(aim.alpha)[cells[1]]
+        # All (step, case) pairs by cell, then by falling confidence: any rule picks a subsequence.
+        self.order = np.lexsort((-paths.confidence.ravel(), self.cell.ravel()))
+        self.place = np.argsort(self.order).reshape(steps, self.n)
+        level = aim.delta / (cells.shape[1] if aim.simultaneous else 1)
+        sizes = np.arange(aim.n_calibration + 1)
+        self.alphas, self.cell_row = np.unique(self.cell_alpha, return_inverse=True)
+        self.allowed = np.stack([binom.ppf(level, sizes, alpha) - 1 for alpha in self.alphas])
+        self.grids = {
+            (step, column): self._grid(step, column)
+            for step, column in np.ndindex(steps, self.width)
+            if (paths.reached[step] & ~self.last[step]).any()
+        }
+        self._seen: dict[bytes, tuple[float, float]] = {}
+
+    def _smooth_errors(self, step: int) -> Floats:
+        """A logistic fit of error on confidence, for each emitted class that has its own cutoff."""
+        fitted = np.zeros(self.n)
+        for column in range(self.width):
+            rows = self.paths.reached[step] & (self.column[step] == column)
+            x = logit(self.paths.confidence[step, rows].clip(1e-4, 1 - 1e-4))
+            fitted[rows] = _logistic_fit(x, self.paths.wrong[step, rows])
+        return fitted
+
+    def _grid(self, step: int, column: int) -> Floats:
+        values = self.paths.confidence[step, self.paths.reached[step] & (self.column[step] == column)]
+        inner = np.quantile(values, np.linspace(0, 1, CUTOFFS_PER_STEP + 1)[1:-1]) if len(values) else values
+        # Just off a round number, so that rounding cannot move a tied confidence across the cutoff.
+        return np.unique([ALWAYS, *(inner.round(4) - 5e-5).clip(0), NEVER])
+
+    def stopping_at(self, step: int) -> Floats:
+        rule = np.full((len(self.paths.cost), self.width), ALWAYS)
+        rule[:step] = NEVER
+        return rule
+
+    def value(self, rule: Floats, price: float | None = None) -> tuple[float, float]:
+        """Higher is better: how nearly the aim's constraint is met, then its objective. A price replaces both."""
+        answered, cost = self.outcome(rule)
+        if price is not None:
+            return 0.0, answered - price * cost / self.dearest
+        if self.aim.min_answered is not None:
+            return min(answered - self.aim.min_answered, 0.0), -cost
+        excess = 0.0 if self.aim.max_mean_cost is None else max(cost - self.aim.max_mean_cost, 0.0)
+        return -excess, answered - PRICES[0] * cost / self.dearest
+
+    def climb(self, rule: Floats, price: float | None) -> Floats:
+        for _ in range(4):
+            before = rule
+            for place in self.grids:
+                rule = max([rule, *self._neighbours(rule, place)], key=partial(self.value, price=price))
+            if rule is before:
+                break
+        return rule
+
+    def _neighbours(self, rule: Floats, place: tuple[int, int]) -> Iterator[Floats]:
+        for cutoff in self.grids[place]:
+            changed = rule.copy()
+            changed[place] = cutoff
+            yield changed
+
+    def outcome(self, rule: Floats) -> tuple[float, float]:
+        """The predicted answered share, and the mean cost."""
+        if (key := rule.tobytes()) not in self._seen:
+            paths = self.paths
+            stops = self.last | (
+                paths.reached & (paths.confidence >= np.take_along_axis(rule, self.column, 1))
+            )
+            ends = stops.argmax(axis=0), np.arange(self.n)
+            self._seen[key] = self._answered(self.order[np.sort(self.place[ends])]), paths.cost[ends].mean()
+        return self._seen[key]
+
+    def _answered(self, ends: NDArray[np.int64]) -> float:
+        """Sum over cells the expected share that a fixed sequence of tests would reach."""
+        cell = self.cell.ravel()[ends]
+        errors = np.append(0, self.error.ravel()[ends].cumsum())
+        first = np.flatnonzero(np.diff(cell, prepend=-1))
+        taken = np.ceil(np.diff(first, append=self.n)[:, None] * np.linspace(0.1, 1, 10)).astype(int)
+        risk = (errors[first[:, None] + taken] - errors[first, None] + 0.5) / (taken + 1)
+        tested = taken * self.aim.n_calibration // self.n
+        allowed = self.allowed[self.cell_row[cell[first], None], tested]
+        power = np.where(allowed < 0, 0.0, bdtr(allowed.clip(0), tested, risk))
+        # The walk starts where it is likeliest to pass, and reaching any cutoff answers all above it.
+        reach = np.maximum.accumulate(power[:, ::-1], axis=1)[:, ::-1]
+        return float((reach * np.diff(taken, axis=1, prepend=0)).sum() / self.n)
+
+
+def _logistic_fit(x: Floats, wrong: NDArray[np.bool_]) -> Floats:
+    def loss(weights: Floats) -> float:
+        z = weights[0] + weights[1] * x
+        # A weak pull toward perfect calibration keeps the fit finite when no case is wrong.
+        return float((np.logaddexp(0, z) - wrong * z).sum() + 0.1 * (weights[0] ** 2 + (weights[1] + 1) ** 2))
+
+    intercept, slope = minimize(loss, np.array([0.0, -1.0]), method="BFGS").x
+    return np.asarray(expit(intercept + slope * x))

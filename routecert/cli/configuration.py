@@ -1,0 +1,204 @@
+"""Reading the config of `fit`, `certify`, `test` and `compare`."""
+
+import argparse
+import difflib
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from jsonargparse import Namespace, lazy_instance
+from lightning import Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from routecert import configs
+from routecert.acquire import PolicyOptions
+from routecert.callbacks.tracking import WandbOptions
+from routecert.certify import CertificationOptions
+from routecert.cli.help_text import format_help
+from routecert.datamodules import RoleDataModule, Simulated
+from routecert.errors import InputError
+from routecert.models import CompletionModule, ReferenceModule, VAEModule
+from routecert.run_folder import STAGES, RunFolder
+from routecert.storage import FORMAT_VERSION
+
+TRAINER_DEFAULTS = {"max_epochs": 20, "devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 20}
+# The run folder decides these.
+_FIXED_TRAINER_OPTIONS = {"logger", "default_root_dir", "enable_checkpointing", "barebones", "model_registry"}
+_PATH_OPTIONS = ("--run_dir", "--reference_ckpt", "--completion_ckpt")
+
+AddOptions = Callable[[LightningArgumentParser], None]
+
+
+class _Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise argparse.ArgumentError(None, message)
+
+
+def _add_trainer(parser: LightningArgumentParser) -> None:
+    skip: set[str | int] = {*_FIXED_TRAINER_OPTIONS}
+    parser.add_class_arguments(
+        Trainer, "trainer", skip=skip, fail_untyped=False, instantiate=False, sub_configs=True
+    )
+
+
+class Configuration(LightningCLI):
+    """A LightningCLI that stops after parsing: a run has two models, and a Trainer for each phase.
+
+    Order of precedence, whatever the order of the arguments: flags, `--config` files, the run's stored
+    config, defaults.
+    """
+
+    def __init__(self, command: str, args: Sequence[str], add_options: AddOptions | None = None) -> None:
+        self.command, self._args, self._add_options = command, list(args), add_options
+        self.stored: Namespace | None = None
+        super().__init__(
+            seed_everything_default=0,
+            parser_class=_Parser,
+            parser_kwargs={"prog": f"routecert {command}", "allow_abbrev": False},
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        default = " For `fit` it defaults to a folder under runs/ that is named after the config."
+        parser.add_argument(
+            "--run_dir", type=str | None, help=f"The run folder.{default * (self.command == 'fit')}"
+        )
+        parser.add_argument(
+            "--seed_everything", type=int, default=0, help="Seeds training. Splits have their own."
+        )
+        for stage in STAGES:
+            parser.add_argument(f"--{stage}_ckpt", type=str | None, help=f"A finished {stage} model to use.")
+        parser.add_argument(
+            "--certify",
+            type=bool,
+            default=True,
+            help="If false, `fit` routes the tuning role alone: use that to compare settings.",
+        )
+        parser.add_argument("--format_version", type=int, default=FORMAT_VERSION, help=argparse.SUPPRESS)
+        if self._add_options:
+            self._add_options(parser)
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_subclass_arguments(RoleDataModule, "data", default=lazy_instance(Simulated))
+        parser.add_class_arguments(PolicyOptions, "policy")
+        parser.add_class_arguments(CertificationOptions, "certification")
+        parser.add_class_arguments(ReferenceModule, "reference")
+        parser.add_subclass_arguments(CompletionModule, "completion", default=lazy_instance(VAEModule))
+        _add_trainer(parser)
+        parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
+        for stage in STAGES:
+            parser.add_argument(
+                f"--{stage}_trainer",
+                type=dict[str, Any],
+                default={},
+                help=f"Trainer options for the {stage} model alone, which beat `trainer`.",
+            )
+        parser.add_class_arguments(WandbOptions, "wandb")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        ahead = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+        ahead.add_argument("-c", "--config", action="append", default=[])
+        ahead.add_argument("-h", "--help", action="store_true")
+        for option in _PATH_OPTIONS:  # taken as typed, where the parser would read `1e3` as a number
+            ahead.add_argument(option)
+        try:
+            known, flags = ahead.parse_known_args(self._args)
+            files = [f"--config={find_config(name)}" for name in known.config]
+            # A class must be chosen before its options are read.
+            flags = _classes_first(flags)
+            run_dir = known.run_dir or (parser.parse_args(files).run_dir if files else None)
+            if run_dir and (stored := RunFolder(Path(run_dir)).config).is_file():
+                self.stored = parser.parse_args([f"--config={stored}"])
+                # `fit --config` describes a whole run, which must not inherit what it leaves out.
+                if self.command != "fit" or not files:
+                    files = [f"--config={stored}", *_ONE_DEVICE * (self.command != "fit"), *files]
+            self.config = parser.parse_args([*files, *flags])
+            for stage in STAGES:
+                self.trainer_config(self.config, stage)
+        except argparse.ArgumentError as error:
+            raise InputError(self._explain(str(error))) from None
+        if known.help:
+            print(format_help(self.command, parser, self.config))
+            raise SystemExit(0)
+        for name in (option.removeprefix("--") for option in _PATH_OPTIONS):
+            self.config[name] = getattr(known, name) or self.config[name]
+        if self.config.format_version > FORMAT_VERSION:
+            raise InputError(
+                f"The config has format {self.config.format_version}. Upgrade RouteCert to read it."
+            )
+        if not 0 <= self.config.seed_everything < 2**32:
+            raise InputError(
+                f"seed_everything is {self.config.seed_everything}. Give a number from 0 to 2³² − 1."
+            )
+
+    def trainer_config(self, config: Namespace, stage: str) -> Namespace:
+        """The whole config, with one model's overrides laid over `trainer`."""
+        overrides = config[f"{stage}_trainer"]
+        return self.parser.parse_object({"trainer": overrides}, config.clone()) if overrides else config
+
+    def build(self) -> Namespace:
+        """The data module, the two models and the option groups."""
+        return self.parser.instantiate(self.config)
+
+    def trainer_options(self, stage: str | None) -> dict[str, Any]:
+        """Keyword arguments for a Trainer, with new callbacks on every call."""
+        config = self.trainer_config(self.config, stage) if stage else self.config
+        return dict(
+            vars(
+                self.parser.instantiate(
+                    Namespace(trainer=config.trainer.clone()), instantiate_groups=False
+                ).trainer
+            )
+        )
+
+    def _set_seed(self) -> None:
+        """Each stage seeds itself, so that it trains alike whether or not the one before it was reused."""
+
+    def instantiate_classes(self) -> None:
+        """Nothing is built until a command asks for it."""
+
+    def _explain(self, message: str) -> str:
+        lines = [line.strip(" -") for line in message.splitlines() if line.strip()]
+        text = " ".join(dict.fromkeys(lines if len(lines) <= 4 else [*lines[:3], lines[-1]])).rstrip(".")
+        options = [option[2:] for action in self.parser._actions for option in action.option_strings]
+        options += ["data.data_dir", "data.batch_size", "data.masking"]
+        for word in re.findall(r"(?:--|')([\w.]+)", text):
+            if word not in options and (close := difflib.get_close_matches(word, options, n=1, cutoff=0.8)):
+                return f"{text}. Did you mean --{close[0]}?"
+        if "data_dir" in text:
+            return f"{text}. Simulated data needs no files: name a benchmark too, as in --config ptbxl."
+        return f"{text}. `routecert {self.command} --help` lists the options."
+
+
+# What the run was trained on says nothing about the machine that certifies.
+_ONE_DEVICE = [
+    "--trainer.accelerator=auto",
+    "--trainer.devices=1",
+    "--trainer.strategy=auto",
+    "--trainer.num_nodes=1",
+]
+
+
+def _classes_first(flags: Sequence[str]) -> list[str]:
+    choosers = ("--data", "--data.class_path", "--completion", "--completion.class_path")
+    first, rest, remaining = [], [], list(flags)
+    while remaining:
+        flag = remaining.pop(0)
+        if flag.partition("=")[0] in choosers:
+            first += [flag] if "=" in flag or not remaining else [flag, remaining.pop(0)]
+        else:
+            rest.append(flag)
+    return first + rest
+
+
+def find_config(name: str) -> Path:
+    """A file, or else a packaged config: `ptbxl`, `ptbxl.yaml` and `configs/ptbxl.yaml` all name one."""
+    packaged = Path(configs.__file__).parent
+    for path in (Path(name), packaged / f"{name.removeprefix('configs/').removesuffix('.yaml')}.yaml"):
+        if path.is_file():
+            return path
+    names = ", ".join(sorted(path.stem for path in packaged.glob("*.yaml")))
+    raise InputError(f"--config {name} is neither a file nor a packaged config. Those are: {names}.")

@@ -1,0 +1,70 @@
+"""Trainers for each phase, and the checks that they can run here."""
+
+import logging
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning import Trainer
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+
+from routecert.errors import InputError
+
+
+def check_card(capability: tuple[int, int], name: str, architectures: list[str]) -> None:
+    """Torch sees a card that its build has no kernels for, and fails only at the first one."""
+    for architecture in architectures:
+        kind, _, number = architecture.partition("_")
+        built = divmod(int(number.rstrip("af")), 10)
+        # Machine code runs within its major version; PTX is compiled for anything newer.
+        if built <= capability and (kind == "compute" or built[0] == capability[0]):
+            return
+    raise InputError(
+        f"This torch build has no kernels for the {name} (compute capability {capability[0]}.{capability[1]}). "
+        "A V100 needs the CUDA 12.6 build: run `make setup TORCH=cu126`, or install that build of torch "
+        "yourself. To go on without the card, add --trainer.accelerator cpu."
+    )
+
+
+def make_trainer(options: Mapping[str, Any]) -> Trainer:
+    _quieten()
+    options = {"enable_model_summary": False, **{k: v for k, v in options.items() if v is not None}}
+    if int(os.environ.get("SLURM_NTASKS", "1")) == 1:
+        # One task starts its own processes, and resumes from the run folder with no help from Lightning.
+        options.setdefault("plugins", [LightningEnvironment()])
+    try:
+        trainer = Trainer(**options)
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise InputError(
+            f"The trainer options cannot work here: {error} Change them with --trainer.*."
+        ) from None
+    device = trainer.strategy.root_device
+    if device.type == "cuda" and torch.version.cuda:
+        check_card(
+            torch.cuda.get_device_capability(device),
+            torch.cuda.get_device_name(device),
+            torch.cuda.get_arch_list(),
+        )
+    if trainer.precision.endswith("-true") and trainer.precision != "32-true":
+        raise InputError(
+            f"trainer.precision is {trainer.precision}, and routing needs fp32 weights. Use 32-true or 16-mixed."
+        )
+    return trainer
+
+
+def _quieten() -> None:
+    """Drop Lightning's banners, and its advice on what is deliberate here."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    for message in (
+        "Checkpoint directory .* exists",
+        ".*LeafSpec",
+        "Experiment logs directory",
+        "No positive samples",
+    ):
+        warnings.filterwarnings("ignore", message)

@@ -1,0 +1,1 @@
+"""Encoders, heads and samplers as plain torch modules, so that a bundle needs no Lightning."""
