@@ -1,0 +1,17 @@
+"""Certificates from routed cases, on NumPy and SciPy alone. docs/guarantees.md states each guarantee."""
+
+from routecert.certify.certificate import Certificate, Decision
+from routecert.certify.certifier import certify
+from routecert.certify.entries import PatternEntry
+from routecert.certify.options import CertificationOptions
+from routecert.certify.records import issue_certificate, load_run
+
+__all__ = [
+    "Certificate",
+    "CertificationOptions",
+    "Decision",
+    "PatternEntry",
+    "certify",
+    "issue_certificate",
+    "load_run",
+]

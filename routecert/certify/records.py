@@ -1,0 +1,78 @@
+"""Certificates on disk: every one that a run issued is kept, with what it was computed from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from routecert import __version__
+from routecert.cases import RoutedCases
+from routecert.certify.certificate import Certificate
+from routecert.certify.certifier import certify
+from routecert.certify.options import CertificationOptions
+from routecert.errors import InputError
+from routecert.run_folder import STAGES, RunFolder
+from routecert.storage import hash_file, hash_json, write_json
+
+
+def issue_certificate(
+    run: RunFolder, routed: Sequence[Path], options: CertificationOptions, provenance: Mapping[str, Any]
+) -> Certificate:
+    """Certify the routed files of a run, keep the certificate, and make it the run's newest."""
+    return record(run, certify([RoutedCases.load(path) for path in routed], options), routed, provenance)
+
+
+def record(
+    run: RunFolder, certificate: Certificate, cases: Sequence[Path], provenance: Mapping[str, Any]
+) -> Certificate:
+    """Add the provenance and write the certificate."""
+    routed = [{"path": _relative(run, path), "sha256": hash_file(path)} for path in cases]
+    files = [path for path in (run.splits, *map(run.model, STAGES)) if path.exists()]
+    this_try = try_id(certificate.options, routed)
+    provenance = {
+        **provenance,
+        "routecert": __version__,
+        "routed": routed,
+        "files": {_relative(run, path): hash_file(path) for path in files},
+        "try_id": this_try,
+        "n_tries": len({this_try, *(path.stem.split("-")[0] for path in run.certificates.glob("*-*.json"))}),
+    }
+    certificate = replace(certificate, provenance=provenance)
+    content = certificate.to_json()
+    write_json(kept_path(run, content), content)
+    write_json(run.certificate, content)
+    return certificate
+
+
+def try_id(options: CertificationOptions, routed: Sequence[Mapping[str, str]]) -> str:
+    """Names one try against the calibration set: these options on these routed cases."""
+    return hash_json([asdict(options), [file["sha256"] for file in routed]])[:16]
+
+
+def kept_path(run: RunFolder, content: Mapping[str, Any]) -> Path:
+    return run.certificates / f"{content['provenance']['try_id']}-{hash_json(content)[:8]}.json"
+
+
+def load_run(run: RunFolder) -> tuple[Certificate, list[RoutedCases]]:
+    """A run's newest certificate, and the family of routed cases that it came from."""
+    if not run.certificate.exists():
+        raise InputError(f"{run.root} has no certificate.json. Check the path, or run `routecert fit` first.")
+    certificate = Certificate.load(run.certificate)
+    if certificate.task is None:
+        raise InputError(
+            f"{run.root} holds the certificate of a table. Give a run folder of `routecert fit`."
+        )
+    family = []
+    for file in certificate.provenance["routed"]:
+        path = run.root / file["path"]
+        family.append(RoutedCases.load(path))
+        if hash_file(path) != file["sha256"]:
+            raise InputError(f"{path} has changed since it was certified. Run `routecert certify` again.")
+    return certificate, family
+
+
+def _relative(run: RunFolder, path: Path) -> str:
+    """Works through links either way: a run may be reached by one, or hold one."""
+    if path.absolute().is_relative_to(run.root.absolute()):
+        return path.absolute().relative_to(run.root.absolute()).as_posix()
+    return path.resolve().relative_to(run.root.resolve()).as_posix()
