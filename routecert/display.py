@@ -52,7 +52,11 @@ def print_certificate(certificate: Certificate) -> None:
             print_line(f"{title}: {_summary(figures)}.", "bold")
     for note in certificate.notes:
         print_line(note)
-    if (n_tries := certificate.provenance.get("n_tries", 1)) > 1:
+    print_tries(certificate.provenance.get("n_tries", 1))
+
+
+def print_tries(n_tries: int) -> None:
+    if n_tries > 1:
         print_line(
             f"Warning: {n_tries} settings have been tried in this folder. Keeping the best of several tries "
             "against one calibration set voids the guarantee.",
@@ -101,7 +105,7 @@ def _print_patterns(certificate: Certificate) -> None:
         "bound": (not is_cov, lambda e: _number(e.risk_bound, 3)),
         "label\nbound": (
             options.audit_cap is not None,
-            lambda e: _number(e.audit and e.audit.label_risk_bound, 3),
+            lambda e: _number(e.audit.label_risk_bound if e.audit else None, 3),
         ),
         "evaluation\nwrong/answered": (certificate.evaluation["n_cases"] > 0, _evaluated),
     }

@@ -5,6 +5,7 @@ from routecert.certify.certifier import certify
 from routecert.certify.entries import PatternEntry
 from routecert.certify.options import CertificationOptions
 from routecert.certify.records import issue_certificate, load_run
+from routecert.certify.tabular import certify_table
 
 __all__ = [
     "Certificate",
@@ -12,6 +13,7 @@ __all__ = [
     "Decision",
     "PatternEntry",
     "certify",
+    "certify_table",
     "issue_certificate",
     "load_run",
 ]

@@ -113,7 +113,7 @@ class CertificationOptions:
             for name in getattr(self, option):
                 if name not in classes:
                     raise InputError(
-                        f"certification.{option} names {name!r}, which is no class. "
+                        f"The option {option} names {name!r}, which is no class. "
                         f"Choose from {', '.join(classes)}."
                     )
 

@@ -35,7 +35,7 @@ def record(
         "routed": routed,
         "files": {_relative(run, path): hash_file(path) for path in files},
         "try_id": this_try,
-        "n_tries": len({this_try, *(path.stem.split("-")[0] for path in run.certificates.glob("*-*.json"))}),
+        "n_tries": len(recorded_tries(run) | {this_try}),
     }
     certificate = replace(certificate, provenance=provenance)
     content = certificate.to_json()
@@ -47,6 +47,10 @@ def record(
 def try_id(options: CertificationOptions, routed: Sequence[Mapping[str, str]]) -> str:
     """Names one try against the calibration set: these options on these routed cases."""
     return hash_json([asdict(options), [file["sha256"] for file in routed]])[:16]
+
+
+def recorded_tries(run: RunFolder) -> set[str]:
+    return {path.stem.split("-")[0] for path in run.certificates.glob("*-*.json")}
 
 
 def kept_path(run: RunFolder, content: Mapping[str, Any]) -> Path:

@@ -1,0 +1,37 @@
+"""`routecert verify`: recompute a certificate from its stored cases."""
+
+from pathlib import Path
+
+from routecert.certify import Certificate
+from routecert.certify.records import recorded_tries
+from routecert.certify.verification import locate, mismatches
+from routecert.cli.parsing import CommandParser
+from routecert.display import print_line, print_tries
+
+_SHOWN = 20
+
+
+def main(args: list[str]) -> int:
+    parser = CommandParser("verify")
+    parser.add_argument(
+        "path", type=Path, help="a run folder, an output folder of certify-table, or a certificate in either"
+    )
+    run, path = locate(parser.parse_args(args).path)
+    if found := mismatches(run, path):
+        print_line(f"MISMATCH: {path} does not follow from its stored cases.", "bold red")
+        for mismatch in found[:_SHOWN]:
+            print_line(f"  {mismatch}")
+        if len(found) > _SHOWN:
+            print_line(f"  and {len(found) - _SHOWN} more")
+        return 1
+    certificate = Certificate.load(path)
+    provenance = certificate.provenance
+    print_line(f"Verified: {path} follows from its stored cases.", "bold green")
+    print_line(
+        f"Entries recomputed: {len(certificate.patterns)}. Calibration cases: "
+        f"{certificate.calibration['n_cases']}. File hashes checked: "
+        f"{len(provenance['routed']) + len(provenance['files'])}."
+    )
+    print_line(certificate.statement)
+    print_tries(max(len(recorded_tries(run)), provenance["n_tries"]))
+    return 0
