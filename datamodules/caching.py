@@ -12,7 +12,7 @@ from typing import Any
 import h5py
 import numpy as np
 from filelock import FileLock
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from routecert.datamodules.case_set import Rows
 from routecert.errors import InputError
@@ -94,7 +94,7 @@ class CacheWriter:
         self._file, self._digest = file, hashlib.sha256()
         self._fields: dict[str, list[NDArray[Any]]] = {}
 
-    def append(self, values: NDArray[Any], **fields: NDArray[Any] | Sequence[Any]) -> None:
+    def append(self, values: NDArray[Any], **fields: ArrayLike) -> None:
         """Add cases: their values, and small fields with one entry per case."""
         values = np.ascontiguousarray(values, dtype="<f4")
         shape = values.shape[1:]
@@ -177,3 +177,13 @@ def _load(path: Path) -> Cache | None:
     with suppress(OSError, KeyError, ValueError, RuntimeError):
         return _read(path)
     return None
+
+
+def check_fits_memory(path: Path, n_bytes: int, remedy: str) -> None:
+    """For formats that can only be read whole."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else n_bytes
+    if n_bytes > memory:
+        raise InputError(
+            f"{path} must be read whole, and its {n_bytes / 1e9:.1f} GB exceed this machine's "
+            f"{memory / 1e9:.1f} GB of memory. {remedy}"
+        )

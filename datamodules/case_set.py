@@ -39,6 +39,7 @@ class CaseSet:
         label: (n,) the class, or `NO_LABEL`.
         present: (n,) the pattern of sources that the record holds. None stands for all of them.
         fold: (n,) the publisher's split, where there is one.
+        excluded: (n,) cases that get no role. The notes say why.
         extra_targets: (n, X) more to learn from.
         attributes: (n,) each: groups for reports.
         notes: What was left out or repaired, with counts.
@@ -53,6 +54,7 @@ class CaseSet:
     label: NDArray[np.int64]
     present: NDArray[np.int64] | None = None
     fold: NDArray[np.str_] | None = None
+    excluded: NDArray[np.bool_] | None = None
     extra_targets: NDArray[np.float32] | None = None
     attributes: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)
     notes: Sequence[str] = ()

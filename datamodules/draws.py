@@ -12,7 +12,8 @@ def uniforms(ids: NDArray[np.str_], seed: int, purpose: str, count: int = 1) -> 
     digests = bytearray()
     for name in ids.tolist():
         digests += hashlib.shake_128((prefix + name).encode()).digest(8 * count)
-    return (np.frombuffer(digests, dtype="<u8").reshape(len(ids), count) >> np.uint64(11)) / 2.0**53
+    words = np.frombuffer(digests, dtype="<u8").reshape(len(ids), count)
+    return np.asarray((words >> np.uint64(11)) / 2.0**53, dtype=np.float64)
 
 
 def shuffled(ids: NDArray[np.str_], seed: int, purpose: str) -> NDArray[np.int64]:

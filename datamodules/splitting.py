@@ -13,7 +13,12 @@ from routecert.errors import InputError
 from routecert.splits import POPULATION_ROLES, REQUIRED_ROLES, ROUTED_ROLES, Population, Role
 
 Part = TypeVar("Part", bound=str)
-FOLDS = ("train", "valid", "test")
+_FOLD_SPELLINGS = {
+    "train": ("train", "training"),
+    "valid": ("valid", "validation", "val", "dev"),
+    "test": ("test", "testing"),
+}
+FOLDS = tuple(_FOLD_SPELLINGS)
 DEFAULT_SHARES: Mapping[str, float] = {
     "reference": 0.35,
     "completion": 0.15,
@@ -53,6 +58,13 @@ def check_one_fold_per_unit(units: NDArray[np.str_], folds: NDArray[np.str_], un
             f"The {unit} {str(units[row])!r} is in both fold {folds[first[of_row[row]]]} and fold "
             f"{folds[row]}, and so could be in two roles. Give each {unit} one fold."
         )
+
+
+def fold_named(name: str, where: str) -> str:
+    for fold, spellings in _FOLD_SPELLINGS.items():
+        if name.lower() in spellings:
+            return fold
+    raise InputError(f"{where} names the fold {name!r}. Choose from {', '.join(FOLDS)}.")
 
 
 def checked_shares(given: Mapping[str, float] | None) -> dict[Role, float]:

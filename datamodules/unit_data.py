@@ -1,0 +1,128 @@
+"""Data sets in files, whose units are dealt to the roles by shares."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from routecert.datamodules.case_set import CaseSet, Rows
+from routecert.datamodules.masking import as_bits, without_orphans
+from routecert.datamodules.role_data import RoleDataModule, Split
+from routecert.datamodules.splitting import FOLDS, checked_shares, split_by_unit
+from routecert.errors import InputError
+from routecert.splits import POPULATION_ROLES, Population
+
+PopulationKind = Literal["new_units", "these_units"]
+_NAMED_UNITS = 6
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a data set's cases came about. `read` sets it, as it can depend on the files.
+
+    Attributes:
+        case: What a case is called.
+        unit: What a unit is called. The same word as `case` says that each case is its own unit.
+        kind: The population, unless the user chooses one.
+        complete_only: Whether cases that lack a source are left out, unless the user chooses.
+        hidden_unit: The units that cluster the cases, where the files do not identify them.
+        proviso: Ends the population's description.
+    """
+
+    case: str
+    unit: str
+    kind: PopulationKind = "new_units"
+    complete_only: bool = True
+    hidden_unit: str | None = None
+    proviso: str = ""
+
+
+class UnitDataModule(RoleDataModule):
+    """A subclass gives `read`, and `sampling` by the time that `read` returns."""
+
+    sampling: Sampling
+
+    def __init__(
+        self,
+        data_dir: str | None = None,
+        *,
+        population: PopulationKind | None = None,
+        shares: dict[str, float] | None = None,
+        complete_only: bool | None = None,
+        cache_dir: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Data in files.
+
+        Args:
+            data_dir: The data's file, folder or zip archive, or a folder above them.
+            population: Whom the certificate covers. `new_units` keeps one case per held-out unit.
+                `these_units` draws calibration and evaluation cases from the same few units, and is the
+                default for MHEALTH and IEMOCAP.
+            shares: Relative shares of the units by role, where the default should change: reference 0.35,
+                completion 0.15, tuning 0.1, calibration 0.25, audit 0, evaluation 0.15, and for
+                `these_units` unseen 0.1.
+            complete_only: Leave out cases that lack a source. The default is true, except for OwnData.
+            cache_dir: Where parsed data is kept. The default is $ROUTECERT_CACHE or ~/.cache/routecert.
+        """
+        super().__init__(**kwargs)
+        if population not in (None, "new_units", "these_units"):
+            raise InputError(f"data.population is {population!r}. Choose new_units or these_units.")
+        self.data_dir, self.cache_dir = data_dir, cache_dir
+        self.population, self.shares, self.complete_only = population, checked_shares(shares), complete_only
+
+    def split(self, cases: CaseSet) -> Split:
+        sampling, shares = self.sampling, self.shares
+        kind = self.population or sampling.kind
+        if sampling.hidden_unit:
+            if kind == "new_units":
+                raise InputError(
+                    f"The files do not identify the {sampling.hidden_unit}s, so no certificate can cover "
+                    "new ones. Set data.population to these_units, or supply files with ids."
+                )
+            shares = {**shares, "unseen": 0.0}
+        elif kind == "these_units" and sampling.case == sampling.unit:
+            raise InputError("data.population is these_units, and there are no units. Set data.unit.")
+        rows, proviso, notes = self._usable(cases)
+        split = split_by_unit(cases, rows, shares, Population(kind, unit=sampling.unit), self.split_seed)
+        drawn = np.concatenate([split.rows[role] for role in POPULATION_ROLES if role in split.rows])
+        units = np.unique(cases.unit[drawn]).tolist()
+        case, unit = sampling.case, sampling.unit
+        if sampling.hidden_unit:
+            description = f"{case}s of the test fold's {sampling.hidden_unit}s only"
+            notes.append(
+                f"The files do not identify the {sampling.hidden_unit}s: the reference and completion roles "
+                "may share them, and there is no role of unseen ones."
+            )
+        elif kind == "these_units":
+            named = f" ({', '.join(units)})" if len(units) <= _NAMED_UNITS else ""
+            description = f"{case}s of the {len(units):,} calibration {unit}s{named} only"
+        elif case == unit:
+            description = f"new {case}s drawn like the calibration {case}s"
+        else:
+            description = f"a random {case} of a new {unit} drawn like the calibration {unit}s"
+        population = replace(split.population, description=description + proviso + sampling.proviso)
+        return Split(split.rows, population, (*notes, *split.notes))
+
+    def _usable(self, cases: CaseSet) -> tuple[Rows, str, list[str]]:
+        """The rows that get a role, how that narrows the population, and counts of the rest."""
+        task, case = cases.task, self.sampling.case
+        usable, proviso, notes = np.ones(len(cases), dtype=bool), "", []
+        if cases.fold is not None and not (usable := np.isin(cases.fold, FOLDS)).all():
+            notes.append(f"Left out {(~usable).sum():,} {case}s that are in no fold.")
+        if cases.excluded is not None:
+            usable &= ~cases.excluded
+        if cases.present is not None and (cases.present != task.full_pattern).any():
+            counts = (~as_bits(cases.present, len(task.sources))).sum(axis=0)
+            lacking = ", ".join(f"{name} {n:,}" for name, n in zip(task.names, counts, strict=True) if n)
+            notes.append(f"Of {len(cases):,} {case}s, these lack a source: {lacking}.")
+            complete_only = self.sampling.complete_only if self.complete_only is None else self.complete_only
+            needed = task.full_pattern if complete_only else task.mandatory_pattern
+            short = usable & (without_orphans(task, cases.present) & needed != needed)
+            if short.any():
+                which = "every source" if complete_only else task.pattern_name(needed)
+                notes.append(f"Left out {short.sum():,} {case}s that do not have {which}.")
+                usable, proviso = usable & ~short, f", among those with {which}"
+        if not usable.any():
+            raise InputError(f"No {case} is left. {' '.join(notes)} Check the files and data.complete_only.")
+        return np.flatnonzero(usable), proviso, notes

@@ -1,0 +1,220 @@
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+from routecert.datamodules import OwnData, caching, own_reader
+from routecert.errors import InputError
+from tests.datamodules.reading import cases_of, notes_of, sizes_of
+
+N = 200
+SOURCES = [
+    {"name": "history", "columns": ["age", "ward"], "mandatory": True},
+    {"name": "blood", "columns": ["blood_*"], "cost": 4},
+    {"name": "ratio", "cost": 0, "requires": "blood"},
+]
+
+
+@pytest.fixture
+def frame():
+    rng = np.random.default_rng(0)
+    numbers = {name: rng.normal(size=N).round(4) for name in ("age", "blood_1", "blood_2", "ratio")}
+    return pd.DataFrame({**numbers, "ward": ["NA", "01"] * (N // 2), "label": rng.choice([2, 10], N)})
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(frame, **options):
+        frame.to_csv(tmp_path / "cases.csv", index=False)
+        data = OwnData(
+            str(tmp_path), **{"file": "cases.csv", "sources": SOURCES, "categorical": ["ward"], **options}
+        )
+        data.setup()
+        return data
+
+    return load
+
+
+def test_table_gives_raw_values_codes_and_classes_in_numeric_order(frame, load):
+    data = load(frame, attributes=["WARD"])
+    assert data.task.classes == ("2", "10")
+    assert data.task.sources[0].format.categories == {"ward": ("01", "NA")}
+    assert data.task.sources[1].format.channels == ("blood_1", "blood_2")
+    for case_id, case in cases_of(data).items():
+        row = frame.iloc[int(case_id) - 1]
+        assert case["history"] == pytest.approx([row.age, float(row.ward == "NA")])
+        assert case["blood"] == pytest.approx([row.blood_1, row.blood_2])
+        assert case["label"] == (row.label == 10)
+    batch = next(iter(data.loader("evaluation")))
+    assert batch["attributes"] == {"ward": [frame.ward[int(case) - 1] for case in batch["case_id"]]}
+
+
+def test_every_file_type_and_block_size_gives_the_same_data(frame, load, tmp_path, monkeypatch):
+    expected = load(frame).splits
+    monkeypatch.setattr(own_reader, "_CELLS_PER_BLOCK", 100)
+    arrays = {name: np.array(frame[name].tolist()) for name in frame}
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.rename(columns=str.upper).to_csv(tmp_path / "a.txt", sep=";", decimal=",", encoding="utf-16")
+    np.savez(tmp_path / "a.npz", **arrays)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update({**arrays, "ward": arrays["ward"].astype("S"), "label": arrays["label"].astype(float)})
+    for name in ("a.parquet", "a.npz", "a.h5"):
+        assert OwnData(str(tmp_path / name), sources=SOURCES, categorical=["ward"]).splits == expected
+    spreadsheet = OwnData(str(tmp_path / "a.txt"), sources=SOURCES, categorical=["ward"])
+    np.testing.assert_equal(cases_of(spreadsheet), cases_of(load(frame)))
+
+
+def test_arrays_become_vectors_and_series(tmp_path):
+    rng = np.random.default_rng(0)
+    arrays = {"a": rng.random((N, 3)), "x": rng.random((N, 2, 5)), "y": rng.random((N, 1, 5))}
+    arrays["x"][7, 1, 2] = np.nan
+    np.savez(tmp_path / "a.npz", **arrays, label=np.arange(N) % 2)
+    data = OwnData(
+        str(tmp_path / "a.npz"), sources=[{"name": "a"}, {"name": "motion", "columns": ["x", "y"]}]
+    )
+    assert [(s.format.kind, s.format.shape) for s in data.task.sources] == [
+        ("vector", (3,)),
+        ("series", (3, 5)),
+    ]
+    cases = cases_of(data)
+    np.testing.assert_allclose(cases["3"]["motion"], np.concatenate([arrays["x"][2], arrays["y"][2]]), 1e-6)
+    assert cases["8"]["present"] == [True, False]
+
+
+def test_category_outside_the_reference_role_shapes_no_model(frame, load):
+    held_out = load(frame).splits.case_ids["calibration"][0]
+    frame.loc[int(held_out) - 1, "ward"] = "00 new"
+    data = load(frame)
+    assert data.task.sources[0].format.categories == {"ward": ("01", "NA")}
+    assert cases_of(data)[held_out]["history"][1] == -1
+
+
+def test_naturally_missing_source_cannot_be_bought_nor_what_requires_it(frame, load):
+    frame.loc[:49, "blood_2"] = np.nan
+    frame.loc[199, "ward"] = ""
+    data = load(frame, masking="patterns", mask_patterns={"blood+ratio": 1})
+    cases = cases_of(data)
+    for case_id, case in cases.items():
+        assert case["present"] == case["available"] == [True, int(case_id) > 50, int(case_id) > 50]
+        assert case["observed"] <= case["available"]
+        assert np.isfinite(case["blood"]).all()
+    assert "200" not in cases
+    assert "lack a source: history 1, blood 50." in notes_of(data)
+    assert "naturally missing" in data.splits.population.starts
+    assert data.splits.population.description.endswith("among those with history")
+
+
+def test_empty_labels_are_unknown_and_named_classes_can_merge(frame, load):
+    frame["label"] = ["", "NA", "1.0", "2", "3"] * (N // 5)
+    data = load(frame, classes={3: "well", 1: "ill", 2: "ill"})
+    assert data.task.classes == ("ill", "well")
+    assert [cases_of(data)[str(case)]["label"] for case in range(1, 6)] == [-1, -1, 0, 0, 1]
+    assert "80 cases have no label" in notes_of(data)
+
+
+def test_identical_rows_are_one_unit_unless_declared_separate(frame, load):
+    doubled = pd.concat([frame, frame])
+    data = load(doubled)
+    roles = {}
+    for case_id, case in cases_of(data).items():
+        assert roles.setdefault(int(case_id) % N, case["role"]) == case["role"]
+    assert sizes_of(data)["calibration"] == 50
+    assert "200 rows repeat" in notes_of(data)
+    assert "identical rows once" in data.splits.population.description
+    assert sizes_of(load(doubled, identical_rows="separate"))["calibration"] == 100
+
+
+def test_new_units_keep_one_case_each_whatever_the_row_order(frame, load):
+    frame["patient"], frame["visit"] = np.arange(N) // 5, [f"v{row}" for row in range(N)]
+    options = {"unit": "patient", "case_id": "visit", "shares": {"audit": 0.25}}
+    data, reversed_ = load(frame, **options), load(frame[::-1], **options)
+    assert sizes_of(data) == {
+        **{"reference": 55, "completion": 25, "tuning": 3},
+        **{"calibration": 8, "audit": 8, "evaluation": 5},
+    }
+    for role, ids in data.splits.case_ids.items():
+        assert set(ids) == set(reversed_.splits.case_ids[role])
+    assert len({int(case[1:]) % 5 for case in data.splits.case_ids["calibration"]}) > 1
+
+
+def test_fold_column_keeps_test_cases_out_of_training(frame, load):
+    frame["part"] = ["Train"] * 120 + ["test"] * 80
+    for case_id, case in cases_of(load(frame, fold="part")).items():
+        assert (int(case_id) > 120) == (case["role"] in ("calibration", "evaluation"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (
+            {"sources": [*SOURCES, {"name": "again", "columns": "AGE"}]},
+            "'age' is in both source 'history' and",
+        ),
+        ({"sources": [*SOURCES, {"name": "label"}]}, "label column 'label' is listed in source"),
+        ({"sources": [{"name": "all", "columns": "*"}]}, "label column 'label' is listed in source 'all'"),
+        (
+            {"sources": [{"name": "age", "requires": "ratio"}, {"name": "ratio", "requires": "age"}]},
+            "cycle: age",
+        ),
+        ({"sources": [{"name": "age", "cost": -1}]}, "'age' costs -1"),
+        ({"sources": [{"name": "age", "price": 1}]}, "has the key 'price'"),
+        ({"sources": [{"name": f"s{index}"} for index in range(63)]}, "63 sources, and the limit"),
+        ({"sources": [{"name": "height"}]}, "no column 'height'"),
+        ({"sources": None}, "data.sources is empty"),
+        ({"classes": [2, 10, 11]}, "no case of the class '11'"),
+        ({"classes": [2, 3]}, r"\d+ cases with the label '10'"),
+        ({"categorical": ["ward", "label"]}, "'label', which is in no source"),
+        ({"file": "other.csv"}, "holds no other.csv"),
+        ({"shares": {"train": 1}}, "data.shares names 'train'"),
+        ({"population": "these_units"}, "Set data.unit"),
+        ({"unit": "label"}, "2 labels, and its roles need at least 5"),
+    ],
+)
+def test_bad_description_is_refused_by_name(frame, load, options, message):
+    with pytest.raises(InputError, match=message):
+        load(frame, **options)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("age", "old", r"line 5: age is 'old'.*data\.categorical"),
+        ("age", "1e99", "line 5: age is beyond the range"),
+        ("patient", "", "line 5: patient is empty"),
+    ],
+)
+def test_bad_cell_is_refused_with_its_line(frame, load, column, value, message):
+    frame = frame.assign(patient=range(N)).astype(str)
+    frame.loc[3, column] = value
+    with pytest.raises(InputError, match=message):
+        load(frame, unit="patient")
+
+
+def test_limits_on_classes_and_cases(frame, load, monkeypatch):
+    with pytest.raises(InputError, match=r"line 1002: label has more than the limit of 1,000 classes"):
+        load(pd.concat([frame] * 6).assign(label=range(6 * N)))
+    monkeypatch.setattr(caching, "MAX_CASES", N - 1)
+    with pytest.raises(InputError, match="limit of 199 cases"):
+        load(frame.assign(age="never parsed"))
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.zeros(N - 1), "has 199 cases"),
+        (np.zeros((N, 2, 2, 2)), "has the shape"),
+        (np.array([{}] * N), "Save it again"),
+        (np.array(["a"] * N), "data.categorical"),
+    ],
+)
+def test_bad_array_is_named(tmp_path, array, message):
+    np.savez(tmp_path / "a.npz", x=array, label=np.arange(N) % 2)
+    with pytest.raises(InputError, match=f"'x' of .*{message}"):
+        OwnData(str(tmp_path / "a.npz"), sources=[{"name": "x"}]).setup()
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.npz"])
+def test_damaged_array_file_is_named(tmp_path, name):
+    (tmp_path / name).write_bytes(b"\x89HDF")
+    with pytest.raises(InputError, match=f"{name} is truncated"):
+        OwnData(str(tmp_path / name), sources=[{"name": "x"}]).setup()
