@@ -1,6 +1,7 @@
 """Finished runs with their resplits, alone and as the seeds of a study."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -17,7 +18,7 @@ from routecert.storage import hash_json, read_json, write_json
 from routecert.study.certifiers import OWN, named_certifiers
 from routecert.study.resplits import Resplits, mean, resplit, std, summarise
 
-RESPLITS_FILE = "resplits.json"
+RESPLITS_FILE, STUDY_FILE = "resplits.json", "study.json"
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,8 @@ class Study:
             "seed_std": summarise(means, std),
         }
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, folder: Path) -> dict[str, Any]:
+        """The content of study.json, with the runs' paths relative to the folder that holds it."""
         fixed = [run.certificate.evaluation for run in self.runs]
         certifiers = {}
         for name, joined in self.resplits.items():
@@ -150,8 +152,12 @@ class Study:
             "partial": bool(self.missing),
             "missing": list(self.missing),
             "runs": [
-                {"name": run.name, "seed": run.seed, **_origin(run.certificate)}
-                | {"n_resplits": len(run.resplits[OWN].draws)}
+                {
+                    "path": os.path.relpath(run.folder.resolve(), folder.resolve()),
+                    "seed": run.seed,
+                    "n_resplits": len(run.resplits[OWN].draws),
+                    **_origin(run.certificate),
+                }
                 for run in self.runs
             ],
             **self.spread(OWN),

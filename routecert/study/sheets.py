@@ -64,8 +64,8 @@ class Sheet:
         lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(list(self.columns)), r"\midrule"]
         return "\n".join([*lines, *map(line, self.formatted()), r"\bottomrule", r"\end{tabular}", ""])
 
-    def save(self, folder: Path) -> list[Path]:
-        csv, latex = folder / f"{self.name}.csv", folder / f"{self.name}.tex"
+    def save(self, folder: Path, stem: str) -> list[Path]:
+        csv, latex = folder / f"{stem}.csv", folder / f"{stem}.tex"
         write_csv(csv, *self.plain())
         write_text(latex, self.latex())
         return [csv, latex]

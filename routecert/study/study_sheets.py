@@ -20,6 +20,18 @@ _EXTRA: dict[str, tuple[str, Style]] = {
 }
 
 
+def all_sheets(study: Study) -> list[Sheet]:
+    own = study.resplits[OWN]
+    sheets = [certifier_sheet(study), tally_sheet(study, [OWN]), draw_sheet(study)]
+    if len(study.resplits) > 1:
+        sheets.append(tally_sheet(study, list(study.resplits)))
+    if len(study.runs) > 1:
+        sheets += [noise_sheet(study), run_sheet(study.runs)]
+    if own.true_classes and len(own.draws) > 1:
+        sheets.append(true_class_sheet(own.true_classes, study.runs[0].cases.task.classes, len(own.draws)))
+    return sheets
+
+
 def certifier_sheet(study: Study) -> Sheet:
     spreads = {name: study.spread(name) for name in study.resplits}
     figures = HEADLINE | {k: v for k, v in _EXTRA.items() if any(k in s["mean"] for s in spreads.values())}
@@ -27,14 +39,14 @@ def certifier_sheet(study: Study) -> Sheet:
     for name, spread in spreads.items():
         worst = study.resplits[name].worst_pattern
         values = (Spread(spread["mean"].get(key), spread["calibration_std"].get(key)) for key in figures)
-        rows.append([name, *values, worst and worst.mean_risk, worst and worst.name])
+        answering = worst and len(worst.risks) / len(study.resplits[name].draws)
+        rows.append([name, *values, worst and worst.mean_risk, worst and worst.name, answering])
     columns: dict[str, Style] = {"Certifier": "text", **dict(figures.values())}
-    columns |= {"Worst mean risk": "share", "At pattern": "text"}
+    columns |= {"Worst mean risk": "share", "At pattern": "text", "Which answers in": "share"}
     return Sheet("certifiers", "Each certifier: mean ± deviation between resplits", columns, rows)
 
 
 def noise_sheet(study: Study) -> Sheet:
-    """Not in the style of each figure, as the rows mix shares and costs."""
     spread = study.spread(OWN)
     rows = [[title, *(part[key] for part in spread.values())] for key, (title, _) in HEADLINE.items()]
     columns: dict[str, Style] = {"Figure": "text", "Mean": "number"}
@@ -65,8 +77,9 @@ def tally_sheet(study: Study, certifiers: Sequence[str]) -> Sheet:
     columns: dict[str, Style] = {"Certifier": "text"} if len(certifiers) > 1 else {}
     columns |= {"Pattern": "text", "Cases": "count", "Certifies": "share", "Answered": "share"}
     columns |= {"Mean risk": "share", "Cap": "share", "Over the cap": "share", "Significantly": "share"}
-    name = "patterns-by-certifier" if len(certifiers) > 1 else "patterns-over-resplits"
-    return Sheet(name, "Each pattern over the resplits", columns, rows)
+    if len(certifiers) > 1:
+        return Sheet("patterns-by-certifier", "Each pattern under each certifier", columns, rows)
+    return Sheet("patterns-over-resplits", "Each pattern over the resplits", columns, rows)
 
 
 def draw_sheet(study: Study) -> Sheet:
