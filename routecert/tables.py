@@ -25,6 +25,7 @@ _FLAGS = {
     **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), False),
 }
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))[.,]0+")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’\s])\d{3}(\1\d{3})*([.,]\d*)?")
 # 1,234 is a thousand in English and a little over one in German.
@@ -131,6 +132,12 @@ def iter_table(path: Path, required: Sequence[str] = (), rows: int = 65536) -> I
         yield table
     if empty:
         raise InputError(f"{path} has no rows. Give a header and one row per case.")
+
+
+def canonical(text: str) -> str:
+    """Read 3.0 as 3, which is what a column of whole numbers becomes when it gains an empty cell."""
+    match = _WHOLE_NUMBER.fullmatch(text)
+    return match[1] if match else text
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

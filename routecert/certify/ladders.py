@@ -18,12 +18,14 @@ from routecert.certify.bounds import error_free_cases, p_value
 MARGIN = 2e-6
 # δ is handed out in whole parts, so that shares add up to it exactly.
 _PARTS = 20
-_PARTS_OF_FURTHER_STARTS = (5, 3, 2, 2)
-_LEAST_GAIN = 0.002  # in the answered share, for one more start
+_PARTS_OF_FURTHER_STARTS = (4, 2, 2, 2)
+_LEAST_GAIN = 0.001  # in the answered share, for one more start
 _DRAWS = 96
 _PRIOR_CASES = 4.0
 _PRIOR_ERROR = 0.25
-_DRIFT = 0.2  # standard deviation of the log odds of an error, between guide and calibration cases
+# In each draw, calibration's odds of an error over the guide's. Guide cases may flatter a model that was
+# tuned on them, so a few draws are much worse, and those are what a further, stricter start is for.
+_DRIFT = np.append(np.geomspace(0.75, 1.2, _DRAWS - 12), np.geomspace(1.3, 3, 12))
 _OFF_CENTRE = math.sqrt(2) - 1  # halfway between two rounded confidences often lies a third
 
 # Draws plausible lowest cutoffs that a cap on misses will allow.
@@ -180,7 +182,7 @@ def _simulate(
     prior = _PRIOR_CASES * mass
     shapes = [new_errors + prior * _PRIOR_ERROR, new_answers - new_errors + prior * (1 - _PRIOR_ERROR)]
     wrong, right = random.standard_gamma(np.array(shapes)[:, None], (2, _DRAWS, len(cutoffs)))
-    wrong *= random.lognormal(0, _DRIFT, (_DRAWS, 1))
+    wrong *= _DRIFT[:, None]
     drawn = random.multinomial(n, np.append(mass, 0), _DRAWS)[:, :-1]
     drawn_errors = random.binomial(drawn, wrong / np.maximum(wrong + right, 1e-300))
     needed = _rough_p_value(drawn_errors.cumsum(axis=1), drawn.cumsum(axis=1), alpha) * (_PARTS / level)

@@ -23,7 +23,12 @@ def issue_certificate(
 
 
 def record(
-    run: RunFolder, certificate: Certificate, cases: Sequence[Path], provenance: Mapping[str, Any]
+    run: RunFolder,
+    certificate: Certificate,
+    cases: Sequence[Path],
+    provenance: Mapping[str, Any],
+    *,
+    newest: bool = True,
 ) -> Certificate:
     """Add the provenance and write the certificate."""
     routed = [{"path": _relative(run, path), "sha256": hash_file(path)} for path in cases]
@@ -40,7 +45,8 @@ def record(
     certificate = replace(certificate, provenance=provenance)
     content = certificate.to_json()
     write_json(kept_path(run, content), content)
-    write_json(run.certificate, content)
+    if newest:
+        write_json(run.certificate, content)
     return certificate
 
 
