@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from routecert.storage import atomic_path
 
-WIDTH = 4.2  # inches
+WIDTH = 3.8  # inches
 INK, MUTED, PALE = "#1c2833", "#5b6875", "#dce6ef"
 TEAL, RED, GREY, AMBER, BLUE = "#14807a", "#c8382f", "#aab3bc", "#e0a030", "#3768a6"
 SERIES = (BLUE, AMBER, "#8a5aa8", "#4aa3d0", "#7a9a3a", "#b5651d", "#d070a0", MUTED, TEAL)
@@ -57,11 +57,11 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def new_figure(height: float, width: float = WIDTH) -> Figure:
-    return Figure(figsize=(width, height), layout="constrained")
+def new_figure(height: float) -> Figure:
+    return Figure(figsize=(WIDTH, height), layout="constrained")
 
 
-def percent(tick: float, _position: int) -> str:
+def percent(tick: float, _position: float) -> str:
     return f"{round(100 * tick, 8):g}%"
 
 

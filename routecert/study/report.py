@@ -70,10 +70,13 @@ class _Shelf:
         if figure is None:
             return None
         svg = Markup(inline_svg(figure))
+        self.save(name, figure)
+        return svg
+
+    def save(self, name: str, figure: Figure) -> None:
         for kind in self.report.formats:
             self.report.files.append(self.report.folder / "figures" / f"{self.prefix}{name}.{kind}")
             save_figure(figure, self.report.files[-1])
-        return svg
 
 
 def write_report(studies: Sequence[Study], page: Path, formats: Sequence[str] = ("pdf", "png")) -> Report:
@@ -118,7 +121,6 @@ def _chapter(study: Study, shelf: _Shelf) -> dict[str, Any]:
     }
     figures = {
         "flow": split_figures.flow_figure(evaluation),
-        "risk": split_figures.risk_figure(calibration, evaluation, sorted(drawn)) if drawn else None,
         "cost": study_figures.frontier_figure(curves, own_splits),
         "spending": split_figures.spending_figure(evaluation),
         "classes": split_figures.class_figure(evaluation),
@@ -126,6 +128,8 @@ def _chapter(study: Study, shelf: _Shelf) -> dict[str, Any]:
         "pattern-resplits": study_figures.pattern_spread_figure(study),
         "certifiers": study_figures.certifier_figure(study) if len(study.resplits) > 1 else None,
     }
+    if drawn and shelf.report.formats:  # the page has a card for each panel instead
+        shelf.save("risk", split_figures.risk_figure(calibration, evaluation, sorted(drawn)))
     sheets = [split_sheets.entry_sheet(certificate), split_sheets.answer_sheet(evaluation)]
     sheets += [split_sheets.policy_sheet(policies, policies_title)] if policies else []
     if outcomes := class_outcomes(evaluation.cases, evaluation.answered):

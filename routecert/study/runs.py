@@ -105,7 +105,7 @@ class Study:
     missing: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        first, seen = self.runs[0], {}
+        first, seen = self.runs[0], dict[object, Path]()
         for run in self.runs:
             for part, value in run.identity.items():
                 if value != first.identity[part]:

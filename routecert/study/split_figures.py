@@ -34,7 +34,7 @@ def flow_figure(evaluation: RoleView) -> Figure:
     )
     counts = [[*np.bincount(evaluation.fate[cases.terminal == p], minlength=4), passing[p]] for p in shown]
     notes = [f"{reaching[p] - passing[p]:,} stop" for p in shown]
-    names = [short(cases.task.pattern_name(p), 44) for p in shown]
+    names = [short(cases.task.pattern_name(p), 43) for p in shown]
     figure, axes = _stacked_bars(names, notes, np.array(counts), _FATES | {"buy more": PALE})
     longest, row = max(reaching.values()), {pattern: index for index, pattern in enumerate(shown)}
     arcs = {(row[a], row[b]): count for (a, b), count in moves.items() if a in row and b in row}
@@ -81,7 +81,14 @@ def _stacked_bars(
     used = [
         Patch(color=c, label=name) for (name, c), v in zip(colours.items(), values.T, strict=True) if v.any()
     ]
-    figure.legend(handles=used, loc="outside upper center", ncols=5, handlelength=0.9, columnspacing=0.9)
+    figure.legend(
+        handles=used,
+        loc="outside upper center",
+        ncols=5,
+        handlelength=0.8,
+        columnspacing=0.6,
+        handletextpad=0.3,
+    )
     return figure, axes
 
 
@@ -95,15 +102,18 @@ def risk_panel(calibration: RoleView, evaluation: RoleView, entry: int) -> Figur
 def risk_figure(calibration: RoleView, evaluation: RoleView, entries: Sequence[int]) -> Figure:
     n_columns = min(len(entries), 3)
     n_rows = math.ceil(len(entries) / n_columns)
-    figure = new_figure(0.4 + 2.3 * n_rows, max(3.1 * n_columns, 5))
-    legend = {}
+    width, height = max(3.1 * n_columns, 5), 0.4 + 2.4 * n_rows
+    # Margins in inches, as an automatic layout of 32 panels takes seconds.
+    figure = Figure(figsize=(width, height))
+    figure.subplots_adjust(0.65 / width, 0.8 / height, 1 - 0.25 / width, 1 - 0.3 / height, 0.32, 0.5)
+    legend: dict[str, Line2D] = {}
     for position, entry in enumerate(entries, 1):
         axes = figure.add_subplot(n_rows, n_columns, position)
         _draw_risk(axes, calibration, evaluation, entry)
-        axes.set_title(short(calibration.certificate.patterns[entry].title, 38))
+        axes.set_title(short(calibration.certificate.patterns[entry].title, 34))
         legend |= {str(line.get_label()): line for line in axes.lines}
-    handles: list[Line2D] = [line for label, line in legend.items() if not label.startswith("_")]
-    figure.legend(handles=handles, loc="outside lower center", ncols=6)
+    handles = [line for label, line in legend.items() if not label.startswith("_")]
+    figure.legend(handles=handles, loc="lower center", ncols=6)
     return figure
 
 
@@ -126,7 +136,16 @@ def _draw_risk(axes: Axes, calibration: RoleView, evaluation: RoleView, index: i
         axes.axvspan(0, share, color=TEAL, alpha=0.08, lw=0)
         axes.axvline(share, color=TEAL, lw=1.2, label="cutoff", clip_on=False)
         if entry.risk_bound is not None:
-            axes.plot(share, entry.risk_bound, "o", color=TEAL, ms=5, clip_on=False, zorder=4, label="test")
+            axes.plot(
+                share,
+                entry.risk_bound,
+                "o",
+                color=TEAL,
+                ms=5,
+                clip_on=False,
+                zorder=4,
+                label="bound of the test",
+            )
     top = min(highest, 1)
     axes.set(xlim=(0, 1), ylim=(-0.02 * top, top), xlabel="Share answered", ylabel="Risk")
     axes.xaxis.set_major_formatter(percent)

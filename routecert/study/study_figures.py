@@ -35,7 +35,7 @@ def frontier_figure(curves: Mapping[str, Sequence[Figures]], runs: Mapping[str, 
     axes.yaxis.set_major_formatter(percent)
     axes.grid()
     figure.legend(
-        handles, [short(name, 26) for name in (*curves, *runs)], loc="outside lower center", ncols=2
+        handles, [short(name, 25) for name in (*curves, *runs)], loc="outside lower center", ncols=2
     )
     return figure
 
@@ -82,7 +82,7 @@ def certifier_figure(study: Study) -> Figure:
     def values(key: str) -> list[list[Any]]:
         return [[draw[key] for draw in result.draws if draw[key] is not None] for result in results.values()]
 
-    _strips(left, values("answered_fraction"), [short(name, 28) for name in results])
+    _strips(left, values("answered_fraction"), [short(name, 26) for name in results])
     _strips(right, values("worst_pattern_risk"), [""] * len(results), results[OWN].options.alpha)
     left.set(xlim=(0, 1), xlabel="Share answered")
     right.set_xlabel("Worst pattern's risk")
