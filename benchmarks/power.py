@@ -1,6 +1,6 @@
 """How many cases does each test answer, on the same draws?
 
-    python benchmarks/power.py [--run_dir RUN] [--repeats 300]
+    python benchmarks/power.py [--run_dir RUN] [--repeats 200]
 
 Each draw has n calibration cases and n tuning cases. A run's held-out cases add one pool per pattern.
 """
@@ -137,7 +137,7 @@ def measure(pool, n, repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--run_dir", type=Path, help="a run whose held-out confidences are drawn from too")
-    parser.add_argument("--repeats", type=int, default=300)
+    parser.add_argument("--repeats", type=int, default=200)
     args, rows = parser.parse_args(), []
     print("| Pool | Cases |", " | ".join(METHODS), "| Best possible | Our violations |")
     print("|---" * (len(METHODS) + 4) + "|")

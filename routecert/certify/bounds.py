@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,6 +27,7 @@ def p_value(n_errors: ArrayLike, n: ArrayLike, alpha: float) -> NDArray[np.float
     return np.where(k >= total, 1.0, tail)
 
 
+@lru_cache(maxsize=4096)
 def error_free_cases(alpha: float, level: float) -> int:
     """The fewest answers that pass when none is wrong.
 
@@ -45,6 +47,7 @@ def allowed_errors(n: int, alpha: float, level: float) -> int:
     return low
 
 
+@lru_cache(maxsize=4096)
 def cases_at_rate(rate: float, alpha: float, level: float) -> int | None:
     """The answers that pass if exactly this share of them is wrong, or None if no number does."""
     if rate >= alpha:

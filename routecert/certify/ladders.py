@@ -126,7 +126,9 @@ def tuned_ladder(
     reached = np.zeros((len(cutoffs) + 1, _DRAWS), dtype=np.float32)
     for rung in reversed(range(len(cutoffs))):
         reached[rung] = np.maximum(worth[rung], reached[rung + 1]) * (needed[rung] <= _PARTS)
-    main = _last_best(reached[:-1].mean(axis=1))
+    # Of starts that do equally well in every draw, the middle one is farthest from a failure.
+    tied = _best(reached[:-1].mean(axis=1))
+    main = tied[len(tied) // 2] if reached.any() else tied[-1]
     expected = float(reached[main].mean())
     each = np.eye(len(cutoffs), dtype=np.int64)
     parts = _PARTS * each[main]
@@ -135,7 +137,7 @@ def tuned_ladder(
         values = _answered(designs, needed, worth)
         if values.max() < expected + _LEAST_GAIN:
             break
-        parts, expected = designs[_last_best(values)], float(values.max())
+        parts, expected = designs[_best(values)[-1]], float(values.max())
     return Ladder(cutoffs, parts, expected=expected)
 
 
@@ -153,7 +155,7 @@ def best_single(
     cutoffs = grid(guide, n) if cutoff is None else np.array([cutoff])
     needed, worth = _simulate(guide, cutoffs, n, alpha, level, floors)
     values = (worth * (needed <= _PARTS)).mean(axis=1)
-    return Ladder.single(float(cutoffs[_last_best(values)]), float(values.max()))
+    return Ladder.single(float(cutoffs[_best(values)[-1]]), float(values.max()))
 
 
 def grid(guide: Sample, n: int) -> NDArray[np.float64]:
@@ -215,6 +217,6 @@ def _answered(
     return np.asarray(answered.mean(axis=1))
 
 
-def _last_best(values: NDArray[np.float32]) -> int:
-    """Among equals, prefer the rung that answers more."""
-    return int(np.flatnonzero(values >= values.max() - 1e-6)[-1])
+def _best(values: NDArray[np.float32]) -> list[int]:
+    """The rungs of the highest value. The last of them answers the most."""
+    return list(np.flatnonzero(values >= values.max() - 1e-6).tolist())

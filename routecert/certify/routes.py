@@ -20,11 +20,11 @@ class Routes:
 
     @classmethod
     def of(cls, cases: RoutedCases) -> "Routes":
-        starts, terminals = np.unique(cases.start), np.unique(cases.terminal)
+        starts, terminals = _distinct(cases.start), _distinct(cases.terminal)
         codes = np.searchsorted(terminals, cases.terminal) * len(starts) + np.searchsorted(
             starts, cases.start
         )
-        distinct = np.unique(codes)
+        distinct = _distinct(codes)
         terminal, start = np.divmod(distinct, max(len(starts), 1))
         pairs = list(zip(starts[start].tolist(), terminals[terminal].tolist(), strict=True))
         return cls(pairs, np.searchsorted(distinct, codes))
@@ -58,3 +58,9 @@ def outcomes_of(cases: RoutedCases, routes: Routes, problem: Problem, starts: Co
         target_probability=np.where(target == NO_TARGET, np.nan, probabilities[rows, target]),
         runner_up=runner_up,
     )
+
+
+def _distinct(values: NDArray[np.int64]) -> NDArray[np.int64]:
+    """As `np.unique`, whose hashing is several times slower than this on a few distinct integers."""
+    ordered = np.sort(values)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])

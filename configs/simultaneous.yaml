@@ -1,0 +1,3 @@
+# Overlay: the cap holds in every pattern at once.
+certification:
+  scope: simultaneous

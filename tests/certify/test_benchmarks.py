@@ -1,0 +1,51 @@
+"""Quick, seeded forms of the validity and power benchmarks, and the example."""
+
+import runpy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks import power, validity
+from benchmarks.worlds import WORLDS
+from tests.conftest import CHECKOUT
+
+HARD, EDGE = WORLDS
+
+
+@pytest.mark.parametrize("method", [m for m in validity.METHODS if not m.cheats], ids=lambda m: m.name)
+def test_certifier_keeps_its_claim_while_answering(method):
+    (result,) = validity.run(HARD, 80, [method])
+    assert result.holds
+    assert np.mean(result.answered[None]) > 0.1
+
+
+@pytest.mark.parametrize("method", [m for m in validity.METHODS if m.cheats], ids=lambda m: m.name)
+def test_harness_catches_the_cheat(method):
+    # Gross violations show at once, and the others need more repeats.
+    assert any(not validity.run(EDGE, repeats, [method])[0].holds for repeats in (30, 300))
+
+
+def test_harness_catches_sets_that_cover_too_little():
+    (cov,) = (method for method in validity.METHODS if method.name == "Cov")
+    lax = replace(cov, options=replace(cov.options, alpha=0.13))
+    (result,) = validity.run(EDGE, 60, [lax])
+    assert not validity.Result(cov, result.claims).holds
+
+
+def test_our_test_answers_more_than_every_rival_and_nears_the_best_possible():
+    easy = power.synthetic_pools()[0]
+    shares = {
+        name: np.mean([*map(easy.answered, own)]) for name, own in power.measure(easy, 1000, 30).items()
+    }
+    assert shares["Ours"] > max(shares[name] for name in power.RIVALS)
+    assert shares["Ours"] > 0.9 * easy.best_possible
+
+
+def test_counterexample_covers_nothing_at_its_pattern(capsys):
+    runpy.run_path(CHECKOUT / "examples" / "counterexample.py")
+    overall, broken, mended = (
+        float(line.split()[-1]) for line in capsys.readouterr().out.splitlines() if "  " in line
+    )
+    assert broken == 0
+    assert [overall, mended] == pytest.approx([0.9, 0.9], abs=0.02)
