@@ -14,11 +14,12 @@ from routecert.datamodules.caching import cached
 from routecert.datamodules.case_set import NO_LABEL, CaseSet, side_by_side
 from routecert.datamodules.locating import find, given_folder, not_found
 from routecert.datamodules.own_layout import Layout
-from routecert.datamodules.own_reader import canonical, write_own_file
+from routecert.datamodules.own_reader import write_own_file
 from routecert.datamodules.source_entries import check_entries, names_in
 from routecert.datamodules.splitting import fold_named
 from routecert.datamodules.unit_data import Sampling, UnitDataModule
 from routecert.errors import InputError
+from routecert.tables import canonical
 from routecert.task import Source, SourceFormat, Task
 
 _REMEDY = "Give --data.data_dir the table or array file, or the folder that holds data.file."

@@ -1,7 +1,6 @@
 """Copies a user's table or arrays into the cache, a block at a time."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,18 +15,11 @@ from routecert.datamodules.masking import as_patterns
 from routecert.datamodules.own_arrays import ArrayBlock, holds_arrays, load_array, open_arrays
 from routecert.datamodules.own_layout import Layout
 from routecert.errors import InputError
-from routecert.tables import Table, iter_table
+from routecert.tables import Table, canonical, iter_table
 from routecert.task import MAX_CLASSES
 
 MAX_CATEGORIES = 1000
 _CELLS_PER_BLOCK = 250_000
-_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))[.,]0+")
-
-
-def canonical(text: str) -> str:
-    """Read 3.0 as 3, which is what a column of whole numbers becomes when it gains an empty cell."""
-    match = _WHOLE_NUMBER.fullmatch(text)
-    return match[1] if match else text
 
 
 def write_own_file(path: Path, layout: Layout, writer: CacheWriter) -> None:

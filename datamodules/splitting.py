@@ -117,6 +117,6 @@ def split_by_unit(
             roles[role] = first_of_each_unit(cases.unit, in_random_order)
         if n_spare := len(rows) - sum(map(len, roles.values())):
             notes.append(
-                f"Tuning and held-out roles keep one case per {population.unit}, and leave out {n_spare:,}."
+                f"Tuning and held-out roles keep one case of each unit, and leave out {n_spare:,} others."
             )
     return Split({role: roles[role] for role in shares if role in roles}, population, notes)

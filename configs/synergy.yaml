@@ -1,0 +1,7 @@
+# Generated, at unit costs: 30% of the cases need a pair, and no single source has any gain on them.
+data:
+  class_path: Synergy
+  init_args:
+    pair_mass: 0.3
+policy:
+  budget: 3  # the mandatory context, and two more

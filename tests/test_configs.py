@@ -1,0 +1,68 @@
+"""Every shipped config, through the command line, on small generated files in the true format."""
+
+import json
+
+import pytest
+import torch
+import yaml
+
+from routecert.cli import main
+from tests.conftest import CHECKOUT
+from tests.datamodules import tiny
+
+CONFIGS = sorted((CHECKOUT / "configs").glob("*.yaml"))
+WRITERS = {
+    "PTBXL": tiny.ptbxl,
+    "MHEALTH": tiny.mhealth,
+    "MOSEI": tiny.mosei_sdk,
+    "IEMOCAP": tiny.iemocap_mmin,
+    "activities.h5": tiny.activities,
+    "thyroid.csv": tiny.thyroid,
+}
+OTHER_FORMATS = [
+    ("mosei", tiny.mosei_mmsa),
+    ("mosei", tiny.mosei_mult),
+    ("iemocap", tiny.iemocap_mult),
+    ("iemocap", tiny.iemocap_dialogue_rnn),
+]
+SIZES = {"reference": 200, "completion": 60, "tuning": 40, "calibration": 40, "evaluation": 20}
+SHORT = ["--wandb.mode=disabled", "--trainer.max_epochs=1", "--trainer.check_val_every_n_epoch=1"]
+
+
+def data_of(config):
+    return yaml.safe_load(config.read_text()).get("data", {})
+
+
+def fit(configs, write, tmp_path):
+    """Run a config briefly, check its certificate, and return it with the split record."""
+    run = tmp_path / "run"
+    flags = [f"--data.data_dir={write(tmp_path / 'data')}" if write else f"--data.sizes={json.dumps(SIZES)}"]
+    if not torch.cuda.is_available():
+        flags += ["--trainer.accelerator=cpu", "--trainer.devices=1", "--trainer.precision=32-true"]
+    for stage in ("reference", "completion"):
+        flags.append(f'--{stage}_trainer={{"max_epochs": 1}}')
+    assert main(["fit", *(f"--config={c}" for c in configs), f"--run_dir={run}", *SHORT, *flags]) == 0
+    assert main(["verify", str(run)]) == 0
+    certificate, splits = (
+        json.loads((run / f"{name}.json").read_text()) for name in ("certificate", "splits")
+    )
+    assert certificate["evaluation"]["n_cases"] == len(splits["case_ids"]["evaluation"])
+    assert splits["population"]["description"] in certificate["guarantee"]["statement"]
+    return certificate, splits
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
+def test_shipped_config_runs_end_to_end(config, tmp_path):
+    """An overlay runs over the benchmark that starts its name, and otherwise over the default one."""
+    bases = [base for base in CONFIGS if config.stem.startswith(f"{base.stem}_")]
+    stack = [config] if "class_path" in data_of(config) else [*bases[:1], config]
+    data = data_of(stack[0])
+    write = WRITERS.get(data.get("init_args", {}).get("file") or data.get("class_path"))
+    _, splits = fit(stack, write, tmp_path)
+    assert splits["population"]["simulated"] == (write is None)
+
+
+@pytest.mark.parametrize(("config", "write"), OTHER_FORMATS)
+def test_other_file_format_runs_end_to_end(config, write, tmp_path):
+    certificate, _ = fit([config], write, tmp_path)
+    assert certificate["evaluation"]["full_cost"] == 3
