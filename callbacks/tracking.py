@@ -58,6 +58,10 @@ class ForgivingLogger(WandbLogger):
 
     _working = True
 
+    def log_table(self, *args: Any, **kwargs: Any) -> None:
+        with forgiving("log a table"):
+            super().log_table(*args, **kwargs)
+
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if self._working:
             self._working = False

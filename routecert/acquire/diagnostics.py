@@ -1,11 +1,22 @@
-"""Whether looking ahead to pairs can pay on a task."""
+"""Figures that describe a task and its models. They back no guarantee."""
 
 import torch
 from torch import Tensor
 
 from routecert.acquire.embedding import EmbeddedCases
 from routecert.acquire.engine import Engine, full_precision
-from routecert.acquire.market import Groups
+from routecert.acquire.market import Groups, Standing
+
+
+def _at_start(engine: Engine, cases: EmbeddedCases) -> Standing:
+    key = torch.zeros_like(cases.label)
+    return engine.stand(cases.embeddings, cases.start, cases.available, cases.start, key, 0)
+
+
+def mean_residual_size(engine: Engine, cases: EmbeddedCases) -> float:
+    """The mean |L| before any purchase. It grows with K."""
+    with full_precision(engine.device):
+        return float(_at_start(engine, cases).residual_size.double().mean())
 
 
 def needs_a_pair(engine: Engine, cases: EmbeddedCases) -> float:
@@ -13,9 +24,8 @@ def needs_a_pair(engine: Engine, cases: EmbeddedCases) -> float:
 
     A group resolves a case if the residual set has one class once the group's true values are known.
     """
-    key = torch.zeros_like(cases.label)
     with full_precision(engine.device):
-        start = engine.stand(cases.embeddings, cases.start, cases.available, cases.start, key, 0)
+        start = _at_start(engine, cases)
 
         def still_open(rows: Tensor, groups: Groups) -> Tensor:
             rows = rows.clone()

@@ -85,7 +85,7 @@ class Engine:
         may_buy = (cases.residual_size > 0) & (cases.available & ~cases.observed).any(dim=1)
         rows = (may_buy & policy.unsettled(cases)).nonzero()[:, 0]
         if len(rows):
-            chosen[rows] = policy.choose(cases.take(rows), self.market, self.foresight)
+            chosen[rows] = self._choose(policy, cases.take(rows))
         if policy.continue_at:
             singles = self.market.singles
             listed = torch.isin(
@@ -94,6 +94,15 @@ class Engine:
             go_on = may_buy & listed & ~chosen.any(dim=1)
             chosen |= singles.best(-singles.costs, singles.affordable(cases, policy.budget) & go_on[:, None])
         return chosen
+
+    def _choose(self, policy: Policy, cases: Standing) -> Tensor:
+        n = len(cases.key)
+        if n == 1 or policy.reads_key or cases.observed.any():
+            return policy.choose(cases, self.market, self.foresight)
+        # At a cold start, cases differ only in what is available, so one decides for all that are like it.
+        kinds, kind = to_patterns(cases.available).unique(return_inverse=True)
+        example = kind.new_zeros(len(kinds)).scatter_(0, kind, torch.arange(n, device=self.device))
+        return policy.choose(cases.take(example), self.market, self.foresight)[kind]
 
     def route(
         self, policy: Policy, embeddings: Tensor, start: Tensor, available: Tensor, key: Tensor

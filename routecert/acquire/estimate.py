@@ -10,7 +10,7 @@ from routecert.acquire.options import PolicyOptions
 from routecert.acquire.policies import POLICIES, InformationGain, Planner
 from routecert.errors import InputError
 
-MAX_HOURS = 48
+MAX_HOURS = 36
 # On the hopeful side, so that only hopeless jobs are refused.
 CORE_FLOPS = 40e9
 GPU_FLOPS = 5e12

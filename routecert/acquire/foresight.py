@@ -9,7 +9,7 @@ from routecert.acquire.kernels import kernel_for
 from routecert.acquire.noise import NoiseBank
 from routecert.protocols import CompletionModel, ReferenceModel
 
-CPU_CHUNK_BYTES = 12 << 20  # stays in the last-level cache
+CPU_CHUNK_BYTES = 3 << 20  # per thread, so that any one layer's activations fit a core's cache
 GPU_CHUNK_BYTES = 2 << 30
 
 
@@ -41,7 +41,7 @@ class Foresight:
         self.reference, self.completion, self.bank, self.direct = reference, completion, bank, direct
         self.kernel = kernel_for(reference, completion)
         device = bank.current.device
-        self.chunk_bytes = CPU_CHUNK_BYTES
+        self.chunk_bytes = CPU_CHUNK_BYTES * torch.get_num_threads()
         if device.type == "cuda":
             self.chunk_bytes = min(GPU_CHUNK_BYTES, torch.cuda.mem_get_info(device)[0] // 4)
 

@@ -21,6 +21,7 @@ class Policy:
     """
 
     name: ClassVar[str]
+    reads_key: ClassVar[bool] = False
     budget: float | None = None
     continue_at: tuple[int, ...] = ()
 
@@ -144,6 +145,7 @@ class Random(Policy):
     """Buys in a random order that depends on the case's id and the seed alone."""
 
     name = "random"
+    reads_key = True
 
     def choose(self, cases: Standing, market: Market, foresight: Foresight) -> Tensor:
         mixed = cases.key[:, None] + 0x9E3779B9 * torch.arange(

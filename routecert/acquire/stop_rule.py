@@ -17,6 +17,7 @@ from scipy.stats import binom
 Floats = NDArray[np.float64]
 ALWAYS, NEVER = 0.0, 2.0
 CUTOFFS_PER_STEP = 24
+OBSERVED_WEIGHT = 0.2
 MAX_CLASSES_WITH_OWN_CUTOFF = 3
 # The answered share given up to save the whole cost. Even the lowest is positive, so as not to pay for noise.
 PRICES = (0.02, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
@@ -75,9 +76,9 @@ class _Search:
         self.width = len(aim.alpha) if len(aim.alpha) <= MAX_CLASSES_WITH_OWN_CUTOFF else 1
         self.column = paths.emitted % self.width
         self.last = paths.reached & ~np.vstack([paths.reached[1:], np.zeros((1, self.n), bool)])
-        # Half observed, half smoothed: observed errors alone would reward lucky cutoffs.
+        # Mostly smoothed: observed errors alone would reward lucky cutoffs.
         smooth = np.stack([self._smooth_errors(step) for step in range(steps)])
-        self.error = (paths.wrong + smooth) / 2
+        self.error = OBSERVED_WEIGHT * paths.wrong + (1 - OBSERVED_WEIGHT) * smooth
         keys = np.stack([paths.pattern, paths.emitted * aim.per_class]).reshape(2, -1)
         cells, cell = np.unique(keys, axis=1, return_inverse=True)
         self.cell = cell.reshape(steps, self.n)

@@ -1,6 +1,5 @@
 """`routecert certify`: route and certify from checkpoints."""
 
-from dataclasses import asdict
 
 import torch
 from lightning import LightningModule
@@ -20,15 +19,6 @@ class _Idle(LightningModule):
 
 
 def certify_job(job: Job) -> None:
-    data = settings.data_settings(job.stored, for_training=False)
-    trained = {stage: model.record["settings"] for stage, model in sorted(job.models.items())}
-    models = {
-        stage: {
-            "weights_hash": model.weights_hash,
-            "path": job.model_path(stage).relative_to(job.run.root).as_posix(),
-        }
-        for stage, model in sorted(job.models.items(), reverse=True)
-    }
     callback = CertificationCallback(
         job.run.root,
         job.data,
@@ -36,12 +26,8 @@ def certify_job(job: Job) -> None:
         reference=job.models["reference"].reference(job.data.task),
         policy=job.policy,
         certification=job.certification,
-        provenance={
-            "models": models,
-            "seed": job.models["reference"].record["seed"],
-            "config_hash": hash_json([data, trained, asdict(job.policy), asdict(job.certification)]),
-        },
-        data_key=hash_json(data),
+        provenance=job.provenance(job.policy, job.certification),
+        data_key=hash_json(settings.data_settings(job.stored, for_training=False)),
         progress=job.progress,
     )
     trainer = job.trainer(None, [callback], enable_progress_bar=False)

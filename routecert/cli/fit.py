@@ -2,16 +2,14 @@
 
 import signal
 import sys
-from dataclasses import replace
 
-import numpy as np
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from routecert.certify import certify
 from routecert.cli.certify import certify_job
 from routecert.cli.job import Job
 from routecert.cli.training import train_missing
 from routecert.storage import write_json
+from routecert.study.rehearsal import rehearse
 
 
 def main(args: list[str]) -> int:
@@ -34,14 +32,10 @@ def main(args: list[str]) -> int:
 
 
 def _rehearse(job: Job) -> None:
-    """Estimate the result from the tuning role alone, by letting its thirds play the held-out roles."""
     router = job.router(job.policy)
-    family = router.route(router.tune(job.certification, [job.policy]), ["tuning"])
-    order = np.random.default_rng(job.certification.seed).permutation(len(family[0]))
-    roles = np.array(["tuning", "calibration", "evaluation"])[order % 3]
-    cast = [replace(cases, role=roles, unit=cases.case_id) for cases in family]
-    evaluation = certify(cast, replace(job.certification, audit_cap=None)).to_json()["evaluation"]
-    figures = {name: evaluation[name] for name in ("answered_fraction", "mean_cost")}
+    figures = rehearse(
+        router.route(router.tune(job.certification, [job.policy]), ["tuning"]), job.certification
+    )
     write_json(job.run.root / "tuning.json", figures)
     if job.logger:
         job.logger.log_metrics({f"tuning/{name}": value for name, value in figures.items()})

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -143,7 +144,7 @@ class Job:
         steps = self.stored["completion"]["init_args"].get("steps", 1)
         n_cases = sum(len(self.data.splits.case_ids.get(role, ())) for role in ROUTED_ROLES)
         width = max(max(weight.shape, default=1) for weight in per_draw)
-        flops = steps * sum(weight.numel() for weight in per_draw)
+        flops = 2 * steps * sum(weight.numel() for weight in per_draw)
         check_routing(policy, len(task.sources), n_cases, width, flops, self.device)
 
     @cached_property
@@ -204,6 +205,16 @@ class Job:
         ):
             return own
         return own.with_name(f"model-{model.weights_hash[:16]}.ckpt")
+
+    def provenance(self, policy: PolicyOptions, certification: CertificationOptions) -> dict[str, Any]:
+        data = settings.data_settings(self.stored, for_training=False)
+        trained = {stage: self.models[stage].record["settings"] for stage in STAGES}
+        paths = {stage: self.model_path(stage).relative_to(self.run.root).as_posix() for stage in STAGES}
+        return {
+            "models": {s: {"weights_hash": self.models[s].weights_hash, "path": paths[s]} for s in STAGES},
+            "seed": self.models["reference"].record["seed"],
+            "config_hash": hash_json([data, trained, asdict(policy), asdict(certification)]),
+        }
 
     def router(self, policy: PolicyOptions) -> Router:
         reference = self.models["reference"].reference(self.data.task).to(self.device)
