@@ -22,7 +22,7 @@
 #   --sbatch OPTION   any other option of sbatch, such as --constraint=volta; repeats
 # All other options go to `routecert study`. ROUTECERT_PYTHON names the interpreter (default: the
 # checkout's .venv, then python3).
-set -euo pipefail
+set -eo pipefail # not -u, under which bash before 4.4 refuses an empty array
 
 # Inside a job $0 is a copy in Slurm's spool folder, so the checkout is where sbatch was called.
 python=${ROUTECERT_PYTHON:-}
@@ -55,6 +55,17 @@ while (($#)); do
     esac
     shift
 done
+
+# With `sbatch --array=0-2`, the indices are the seeds, and one task submits for all.
+if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then
+    first=${SLURM_ARRAY_TASK_MIN:?} last=${SLURM_ARRAY_TASK_MAX:?}
+    ((SLURM_ARRAY_TASK_ID == first)) || exit 0
+    if ((SLURM_ARRAY_TASK_COUNT != last - first + 1)); then
+        echo "error: --array has gaps. Drop it, and list the seeds with --seeds after the script's name." >&2
+        exit 2
+    fi
+    options=(--seeds "$first-$last" "${options[@]}")
+fi
 
 submit=(sbatch --parsable --requeue --open-mode=append --nodes=1 --ntasks=1)
 [[ -z ${SLURM_JOB_ACCOUNT:-} ]] || submit+=("--account=$SLURM_JOB_ACCOUNT")

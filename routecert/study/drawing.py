@@ -9,6 +9,8 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from routecert.storage import atomic_path
 
@@ -65,9 +67,14 @@ def percent(tick: float, _position: float) -> str:
     return f"{round(100 * tick, 8):g}%"
 
 
-def short(name: str, length: int = 46) -> str:
-    name = " ".join(name.split())
-    return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"
+def short(name: str, inches: float) -> str:
+    """The name, without as much of its middle as it takes to fit this width at 8 points."""
+    shown = name = " ".join(name.split())
+    kept, font = min(len(name) // 2, 40), FontProperties(size=8)
+    while kept > 1 and text_to_path.get_text_width_height_descent(shown, font, False)[0] > 72 * inches:
+        kept -= 1
+        shown = f"{name[:kept]}…{name[-kept:]}"
+    return shown
 
 
 def inline_svg(figure: Figure) -> str:

@@ -27,6 +27,7 @@ from routecert.study.true_classes import class_outcomes
 
 MAX_PANELS = 32
 _FEWEST_FOR_A_CURVE = 5
+_UNFOLDED = 6  # cards; where there are more, the largest come first
 _INDEX = "files.json"
 
 
@@ -140,12 +141,12 @@ def _chapter(study: Study, shelf: _Shelf) -> dict[str, Any]:
         "run": run,
         "certificate": certificate,
         "spread": study.spread(OWN),
-        "n_resplits": len(run.resplits[OWN].draws),
+        "n_resplits": " or ".join(map(str, sorted({len(r.resplits[OWN].draws) for r in study.runs}))),
         "fates": np.bincount(evaluation.fate, minlength=4) / len(evaluation.fate),
         "figures": {name: shelf.figure(name, figure) for name, figure in figures.items()},
         "panels": [
             (entries[index], Markup(inline_svg(split_figures.risk_panel(calibration, evaluation, index))))
-            for index in drawn
+            for index in (sorted(drawn) if len(drawn) <= _UNFOLDED else drawn)
         ],
         "tables": {sheet.name: shelf.table(sheet) for sheet in [*sheets, *study_sheets.all_sheets(study)]},
         "declines": [(entries[i], remedy(entries[i], certificate)) for i in by_size if entries[i].reason],

@@ -34,7 +34,7 @@ def flow_figure(evaluation: RoleView) -> Figure:
     )
     counts = [[*np.bincount(evaluation.fate[cases.terminal == p], minlength=4), passing[p]] for p in shown]
     notes = [f"{reaching[p] - passing[p]:,} stop" for p in shown]
-    names = [short(cases.task.pattern_name(p), 43) for p in shown]
+    names = [short(cases.task.pattern_name(p), 2.55) for p in shown]
     figure, axes = _stacked_bars(names, notes, np.array(counts), _FATES | {"buy more": PALE})
     longest, row = max(reaching.values()), {pattern: index for index, pattern in enumerate(shown)}
     arcs = {(row[a], row[b]): count for (a, b), count in moves.items() if a in row and b in row}
@@ -57,7 +57,7 @@ def class_figure(evaluation: RoleView) -> Figure:
     sizes = Counter(truth[truth != NO_TARGET].tolist())
     shown = sorted(dict(sizes.most_common(MAX_ROWS)))
     shares = np.array([np.bincount(fate[truth == c], minlength=3) / sizes[c] for c in shown]).reshape(-1, 3)
-    names = [short(cases.task.classes[c], 26) for c in shown]
+    names = [short(cases.task.classes[c], 2.2) for c in shown]
     notes = [f"{share[1]:.1%} of {sizes[c]:,} wrong" for c, share in zip(shown, shares, strict=True)]
     figure, axes = _stacked_bars(names, notes, shares, {"right": TEAL, "wrong": RED, "declined": GREY})
     axes.set_xlim(0, 1)
@@ -110,7 +110,7 @@ def risk_figure(calibration: RoleView, evaluation: RoleView, entries: Sequence[i
     for position, entry in enumerate(entries, 1):
         axes = figure.add_subplot(n_rows, n_columns, position)
         _draw_risk(axes, calibration, evaluation, entry)
-        axes.set_title(short(calibration.certificate.patterns[entry].title, 34))
+        axes.set_title(short(calibration.certificate.patterns[entry].title, 2.3))
         legend |= {str(line.get_label()): line for line in axes.lines}
     handles = [line for label, line in legend.items() if not label.startswith("_")]
     figure.legend(handles=handles, loc="lower center", ncols=6)

@@ -35,7 +35,7 @@ def frontier_figure(curves: Mapping[str, Sequence[Figures]], runs: Mapping[str, 
     axes.yaxis.set_major_formatter(percent)
     axes.grid()
     figure.legend(
-        handles, [short(name, 25) for name in (*curves, *runs)], loc="outside lower center", ncols=2
+        handles, [short(name, 1.5) for name in (*curves, *runs)], loc="outside lower center", ncols=2
     )
     return figure
 
@@ -69,7 +69,7 @@ def pattern_spread_figure(study: Study) -> Figure | None:
         return None
     figure = new_figure(0.7 + len(shown) * (0.5 if len(shown) <= 6 else 0.32))
     axes = figure.subplots()
-    _strips(axes, [tally.risks for tally in shown], [short(tally.name) for tally in shown], shown[0].cap)
+    _strips(axes, [tally.risks for tally in shown], [short(tally.name, 3.5) for tally in shown], shown[0].cap)
     axes.set_xlabel("Risk on the evaluation cases of each resplit")
     return figure
 
@@ -82,7 +82,7 @@ def certifier_figure(study: Study) -> Figure:
     def values(key: str) -> list[list[Any]]:
         return [[draw[key] for draw in result.draws if draw[key] is not None] for result in results.values()]
 
-    _strips(left, values("answered_fraction"), [short(name, 26) for name in results])
+    _strips(left, values("answered_fraction"), [short(name, 1.7) for name in results])
     _strips(right, values("worst_pattern_risk"), [""] * len(results), results[OWN].options.alpha)
     left.set(xlim=(0, 1), xlabel="Share answered")
     right.set_xlabel("Worst pattern's risk")

@@ -113,6 +113,14 @@ def test_default_is_five_seeds_each_with_a_v100_four_cores_and_32_gb(cluster):
     cluster.call("scancel", aggregate)
 
 
+def test_an_array_given_to_sbatch_names_the_seeds_of_one_study(cluster):
+    launcher = cluster.call("sbatch", "--parsable", "--array=4-5", "slurm/resplits.sh", "--sbatch=--hold")
+    cluster.wait(lambda: cluster.is_idle("--jobs", launcher))
+    [(array, tasks)] = re.findall(r"Training: job (\d+), tasks (.*)", cluster.logs())
+    assert tasks == "0,1"
+    assert "ArrayTaskId=0-1" in cluster.facts(array)
+
+
 def write_own_data(folder):
     rng = np.random.default_rng(0)
     label = rng.integers(2, size=3000)

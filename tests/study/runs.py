@@ -10,6 +10,10 @@ from tests.certify.synthetic import certified_run, random_cases
 
 HOSTILE = ("<b>x</b>", "=1+1", r"$a_1$ & 50% \input{x}", "[red]'q' \"w\"", "</text><script>alert(1)</script>")
 SMALL = {"tuning": 600, "calibration": 600, "evaluation": 600}
+TINY = [
+    "--data.sizes={reference: 200, completion: 200, tuning: 100, calibration: 200, evaluation: 100}",
+    *("--trainer.max_epochs=1", "--trainer.accelerator=cpu", "--policy.name=buy_everything"),
+]
 
 
 def seed_run(folder, seed, cases=None, options=None, **provenance):

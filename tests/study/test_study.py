@@ -10,15 +10,11 @@ from routecert.cli import main
 from routecert.errors import InputError
 from routecert.study import resplit_run
 from routecert.study.runs import Study
+from tests.callbacks.test_tracking import read_records
 from tests.certify.synthetic import random_cases
 from tests.conftest import CHECKOUT
-from tests.study.runs import SMALL, logged_tables, seed_run
-from tests.study.wandb_log import read_records
+from tests.study.runs import SMALL, TINY, logged_tables, seed_run
 
-TINY = [
-    "--data.sizes={reference: 200, completion: 200, tuning: 100, calibration: 200, evaluation: 100}",
-    *("--trainer.max_epochs=1", "--trainer.accelerator=cpu", "--policy.name=buy_everything"),
-]
 FEW = ["--resplits", "3", "--certifiers"]
 
 

@@ -1,0 +1,5 @@
+# The answer rate by what is missing: each pattern gets an equal share of the cases.
+data:
+  init_args: {masking: every, buy_masked: false}
+policy: {name: buy_nothing, confidence: completions, max_mean_cost: null}
+certification: {test: split}

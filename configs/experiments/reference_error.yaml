@@ -1,0 +1,2 @@
+# For `routecert compare`. The reference model's error is one minus this row's accuracy.
+policies: [buy_everything]
