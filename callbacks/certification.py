@@ -61,7 +61,7 @@ class CertificationCallback(Callback):
             certification: The guarantee.
             provenance: JSON to add to the certificate's provenance.
             data_key: Stands for all that shapes routing besides the weights, the policy, the task and the
-                split record: masks, say. With a key, stored routes are reused while all of those are the same.
+                split record: masks, say. With a key, stored routes are reused while none of those changes.
             progress: Show progress bars.
         """
         self.run, self.data = RunFolder(Path(run_dir)), data
@@ -156,7 +156,8 @@ def _ready_to_route(stage: str, model: object, device: torch.device) -> Iterator
         return
     if any(weight.is_floating_point() and weight.dtype != torch.float32 for weight in model.parameters()):
         raise InputError(
-            f"The {stage} model's weights are not float32. Certify with a trainer whose precision is 32-true or mixed."
+            f"The {stage} model's weights are not float32. "
+            "Certify with a trainer whose precision is 32-true or mixed."
         )
     modes = [(module, module.training) for module in model.modules()]
     model.to(device).eval()

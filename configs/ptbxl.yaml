@@ -3,8 +3,8 @@ data:
   class_path: PTBXL
   init_args:
     batch_size: 128
-    tuning_share: 0.15
-    completion_share: 0.07
+    tuning_share: 0.16
+    completion_share: 0.06
 reference:
   encoder_width: 32
   embedding_size: 24
@@ -12,7 +12,7 @@ reference:
   learning_rate: 0.006
   weight_decay: 0.1
 trainer:
-  max_epochs: 40
+  max_epochs: 60
   check_val_every_n_epoch: 10
 policy:
   name: stop_on_confidence

@@ -2,7 +2,8 @@
 
 from routecert.models.completion import CompletionModule
 from routecert.models.diffusion import DiffusionModule
+from routecert.models.loading import load_reference
 from routecert.models.reference import ReferenceModule
 from routecert.models.vae import VAEModule
 
-__all__ = ["CompletionModule", "DiffusionModule", "ReferenceModule", "VAEModule"]
+__all__ = ["CompletionModule", "DiffusionModule", "ReferenceModule", "VAEModule", "load_reference"]

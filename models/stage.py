@@ -1,6 +1,7 @@
 """What the two training stages share: option checks, the optimiser and random masks."""
 
 import math
+from typing import Any
 
 import torch
 from lightning import LightningModule
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from routecert.acquire.market import requirements
 from routecert.errors import InputError
+from routecert.storage import FORMAT_VERSION
 from routecert.task import Task
 
 
@@ -36,6 +38,9 @@ class StageModule(LightningModule):
         """Turn any masks (..., M) into patterns that routing can meet."""
         kept = (kept | self._mandatory) & present
         return ~(~kept[..., None, :] & self._requirements).any(dim=-1)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["format_version"] = FORMAT_VERSION
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer = torch.optim.AdamW(

@@ -84,7 +84,7 @@ class RoutedCases:
     @staticmethod
     def join(parts: Sequence["RoutedCases"]) -> "RoutedCases":
         """One after another, where all have the same task and policy."""
-        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
+        columns: dict[str, Any] = {c: np.concatenate([getattr(part, c) for part in parts]) for c in _COLUMNS}
         attributes = {k: np.concatenate([part.attributes[k] for part in parts]) for k in parts[0].attributes}
         return replace(parts[0], **columns, attributes=attributes)
 

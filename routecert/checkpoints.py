@@ -117,8 +117,10 @@ class FinishedModel:
             for role, current in splits.units.items():
                 if role != was and (both := set(units).intersection(current)):
                     raise InputError(
-                        f"The checkpoint {self.path} saw the {splits.population.unit} {min(both)!r} in the {was} "
-                        f"role, and this split gives it the {role} role. Use the split that it was trained with."
+                        f"The checkpoint {self.path} saw the {splits.population.unit} {min(both)!r} "
+                        f"in the {was} "
+                        f"role, and this split gives it the {role} role. "
+                        "Use the split that it was trained with."
                     )
 
     def check_completes(self, reference: "FinishedModel") -> None:

@@ -1,6 +1,7 @@
 """Settings and fixtures for the whole suite."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -34,3 +35,16 @@ def real_ptbxl(real_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ptbxl")
     subprocess.run([sys.executable, real_data / "ptbxl" / "unpack", folder], check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A finished run on simulated data. Tests that write use `run`, a copy of it."""
+    from tests.runs import SMALL, succeed
+
+    return succeed("fit", tmp_path_factory.mktemp("trained"), *SMALL)
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "a moved run's folder")

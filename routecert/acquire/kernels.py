@@ -45,7 +45,7 @@ class FoldedKernel:
         self.sizes = [hidden, hidden, len(head)]
 
         def per_source(matrix: Tensor) -> Tensor:
-            return matrix.unflatten(1, (n_sources, -1))
+            return torch.unflatten(matrix, 1, (n_sources, -1))
 
         on_values, on_mask = vae.condition.weight.double().split([vae.size, n_sources], dim=1)
         first_values = on_values / scale

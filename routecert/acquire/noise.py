@@ -29,7 +29,7 @@ class NoiseBank:
 
 def _stratified(count: int, size: int, seed: int) -> Tensor:
     """Scrambled Sobol normals in antithetic pairs: a small plain sample would be a lottery."""
-    sobol = SobolEngine(size, scramble=True, seed=seed)  # type: ignore[no-untyped-call]
+    sobol = SobolEngine(size, scramble=True, seed=seed)
     half = torch.special.ndtri(sobol.draw((count + 1) // 2, dtype=torch.float64).clamp(1e-6, 1 - 1e-6))
     # Rounding gives the same bits on every platform, so that the bank can be checked by its hash.
     return (torch.cat([half, -half])[:count] * 1024).round().float() / 1024

@@ -53,15 +53,16 @@ class Router:
         }
         foresight = Foresight(reference, completion, bank.to(device), options.confidence == "direct")
         self.engine = Engine(data.task, foresight)
-        self._tuning: list[EmbeddedCases] = []
+        # Blocks that need not be encoded again. Routers of one reference model and data set may share it.
+        self.embedded: dict[tuple[Role, int], EmbeddedCases] = {}
 
     def tuning_cases(self) -> EmbeddedCases:
-        if not self._tuning:
-            for batches in self._blocks("tuning"):
-                self._tuning.append(self._embed(batches))
-                if sum(map(len, self._tuning)) >= MAX_TUNING_CASES:
-                    break
-        return EmbeddedCases.join(self._tuning)
+        parts = []
+        for index, batches in enumerate(self._blocks("tuning")):
+            parts.append(self._embed("tuning", index, batches))
+            if sum(map(len, parts)) >= MAX_TUNING_CASES:
+                break
+        return EmbeddedCases.join(parts)
 
     def tune(
         self, certification: CertificationOptions, variants: Sequence[PolicyOptions]
@@ -108,8 +109,7 @@ class Router:
                 if place % world_size != rank:
                     bar.update(len(records) * sum(len(batch["case_id"]) for batch in batches))
                     continue
-                kept = role == "tuning" and index < len(self._tuning)
-                cases = self._tuning[index] if kept else self._embed(batches)
+                cases = self._embed(role, index, batches)
                 own.append((place, []))
                 for record, policy in zip(records, policies, strict=True):
                     own[-1][1].append(self._route_block(record, policy, role, cases))
@@ -142,8 +142,13 @@ class Router:
         if block:
             yield block
 
-    def _embed(self, batches: Sequence[Batch]) -> EmbeddedCases:
-        return embed(self.reference, self.data.task, batches, self.engine.device)
+    def _embed(self, role: Role, index: int, batches: Sequence[Batch]) -> EmbeddedCases:
+        cases = self.embedded.get((role, index)) or embed(
+            self.reference, self.data.task, batches, self.engine.device
+        )
+        if len(self.embedded) * BLOCK_CASES < MAX_TUNING_CASES:
+            self.embedded[role, index] = cases
+        return cases
 
     def _route_block(
         self, record: PolicyRecord, policy: Policy, role: Role, cases: EmbeddedCases

@@ -118,7 +118,7 @@ class _Search:
         return rule
 
     def value(self, rule: Floats, price: float | None = None) -> tuple[float, float]:
-        """Higher is better: how nearly the aim's constraint is met, then its objective. A price replaces both."""
+        """Higher is better: first the aim's constraint, then its objective. A price replaces both."""
         answered, cost = self.outcome(rule)
         if price is not None:
             return 0.0, answered - price * cost / self.dearest

@@ -1,6 +1,5 @@
 """`routecert certify`: route and certify from checkpoints."""
 
-
 import torch
 from lightning import LightningModule
 from torch.utils.data import DataLoader, TensorDataset

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
-import torch
 from lightning.pytorch.cli import LightningArgumentParser
 
 from routecert.acquire.diagnostics import mean_residual_size, needs_a_pair

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jsonargparse import Namespace, lazy_instance
+from jsonargparse import Namespace
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
@@ -16,9 +16,9 @@ from routecert.acquire import PolicyOptions
 from routecert.callbacks.tracking import WandbOptions
 from routecert.certify import CertificationOptions
 from routecert.cli.help_text import format_help
-from routecert.datamodules import RoleDataModule, Simulated
+from routecert.datamodules import RoleDataModule
 from routecert.errors import InputError
-from routecert.models import CompletionModule, ReferenceModule, VAEModule
+from routecert.models import CompletionModule, ReferenceModule
 from routecert.run_folder import STAGES, RunFolder
 from routecert.storage import FORMAT_VERSION
 
@@ -82,11 +82,11 @@ class Configuration(LightningCLI):
             self._add_options(parser)
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_subclass_arguments(RoleDataModule, "data", default=lazy_instance(Simulated))
+        parser.add_subclass_arguments(RoleDataModule, "data", default={"class_path": "Simulated"})
         parser.add_class_arguments(PolicyOptions, "policy")
         parser.add_class_arguments(CertificationOptions, "certification")
         parser.add_class_arguments(ReferenceModule, "reference")
-        parser.add_subclass_arguments(CompletionModule, "completion", default=lazy_instance(VAEModule))
+        parser.add_subclass_arguments(CompletionModule, "completion", default={"class_path": "VAEModule"})
         _add_trainer(parser)
         parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
         for stage in STAGES:
@@ -104,6 +104,7 @@ class Configuration(LightningCLI):
         ahead.add_argument("-h", "--help", action="store_true")
         for option in _PATH_OPTIONS:  # taken as typed, where the parser would read `1e3` as a number
             ahead.add_argument(option)
+        files: list[str] = []
         try:
             known, flags = ahead.parse_known_args(self._args)
             files = [f"--config={find_config(name)}" for name in known.config]
@@ -119,7 +120,7 @@ class Configuration(LightningCLI):
             for stage in STAGES:
                 self.trainer_config(self.config, stage)
         except argparse.ArgumentError as error:
-            raise InputError(self._explain(str(error))) from None
+            raise InputError(self._culprit(files) + self._explain(str(error))) from None
         if known.help:
             print(format_help(self.command, parser, self.config))
             raise SystemExit(0)
@@ -137,11 +138,14 @@ class Configuration(LightningCLI):
     def trainer_config(self, config: Namespace, stage: str) -> Namespace:
         """The whole config, with one model's overrides laid over `trainer`."""
         overrides = config[f"{stage}_trainer"]
-        return self.parser.parse_object({"trainer": overrides}, config.clone()) if overrides else config
+        if overrides:
+            config = self.parser.parse_object({"trainer": overrides}, config.clone())
+        return config
 
     def build(self) -> Namespace:
         """The data module, the two models and the option groups."""
-        return self.parser.instantiate(self.config)
+        built: Namespace = self.parser.instantiate(self.config)
+        return built
 
     def trainer_options(self, stage: str | None) -> dict[str, Any]:
         """Keyword arguments for a Trainer, with new callbacks on every call."""
@@ -159,6 +163,15 @@ class Configuration(LightningCLI):
 
     def instantiate_classes(self) -> None:
         """Nothing is built until a command asks for it."""
+
+    def _culprit(self, files: Sequence[str]) -> str:
+        """The config file with which parsing first fails, if any."""
+        for count, file in enumerate(files, 1):
+            try:
+                self.parser.parse_args(files[:count])
+            except argparse.ArgumentError:
+                return f"{file.removeprefix('--config=')}: "
+        return ""
 
     def _explain(self, message: str) -> str:
         lines = [line.strip(" -") for line in message.splitlines() if line.strip()]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from lightning import Trainer
-from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 
@@ -24,7 +24,8 @@ def check_card(capability: tuple[int, int], name: str, architectures: list[str])
         if built <= capability and (kind == "compute" or built[0] == capability[0]):
             return
     raise InputError(
-        f"This torch build has no kernels for the {name} (compute capability {capability[0]}.{capability[1]}). "
+        f"This torch build has no kernels for the {name}, "
+        f"whose compute capability is {capability[0]}.{capability[1]}. "
         "A V100 needs the CUDA 12.6 build: run `make setup TORCH=cu126`, or install that build of torch "
         "yourself. To go on without the card, add --trainer.accelerator cpu."
     )
@@ -51,7 +52,8 @@ def make_trainer(options: Mapping[str, Any]) -> Trainer:
         )
     if trainer.precision.endswith("-true") and trainer.precision != "32-true":
         raise InputError(
-            f"trainer.precision is {trainer.precision}, and routing needs fp32 weights. Use 32-true or 16-mixed."
+            f"trainer.precision is {trainer.precision}, and routing needs fp32 weights. "
+            "Use 32-true or 16-mixed."
         )
     return trainer
 

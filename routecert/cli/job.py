@@ -72,7 +72,8 @@ class Job:
         self._adopt_given_settings()
         self._check_same_config()
         self._find_models()
-        _ = self.device
+        for stage in (None, *(stage for stage in STAGES if stage not in self.models)):
+            self.trainer(stage)
         self.data.prepare_data()
         self.data.setup("fit")
         task, splits = self.data.task, self.data.splits

@@ -95,7 +95,8 @@ def _print_risk(monitor: Monitor, n_answers: int) -> None:
     )
     if waiting := n_answers - sum(watch.n_outcomes for watch in monitor.risk.values()):
         print_line(
-            f"{waiting} answers have no outcome yet. The test is void if errors are reported more readily, or less."
+            f"{waiting} answers have no outcome yet. "
+            "The test needs outcomes to arrive whether right or wrong."
         )
 
 

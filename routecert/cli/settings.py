@@ -32,7 +32,7 @@ _NO_EFFECT = {*PLACEMENT, "enable_model_summary", "log_every_n_steps", "num_sani
 
 def plain(cli: Configuration, config: Namespace) -> dict[str, Any]:
     """What a run stores. It leaves out Lightning's own defaults, which later versions may rename."""
-    dumped = yaml.safe_load(cli.parser.dump(config, skip_none=False, format="yaml"))
+    dumped = yaml.safe_load(cli.parser.dump(config, skip_unset=False, format="yaml"))
     stored = {"format_version": FORMAT_VERSION, **{key: dumped[key] for key in (*_STORED, *_STORED_TOO)}}
     defaults = inspect.signature(Trainer).parameters
     stored["trainer"] = {

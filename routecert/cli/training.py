@@ -30,7 +30,7 @@ def train_missing(job: Job) -> None:
             lightning.seed_everything(job.config.seed_everything, verbose=False)
             train(job)
         elif job.is_main:
-            print(f"The {stage} model is finished: {job.models[stage].path}")  # type: ignore[index]
+            print(f"The {stage} model is finished: {job.models[stage].path}")
 
 
 def _batches(job: Job, role: Role, doing: str) -> Iterable[Batch]:

@@ -22,7 +22,8 @@ def export(run: RunFolder, out: Path) -> str:
     certificate, family = load_run(run)
     if certificate.options.cells in ("pooled", "global_cutoff"):
         raise InputError(
-            f"{run.certificate} is of the {certificate.options.cells} baseline, which guarantees nothing for any "
+            f"{run.certificate} is of the {certificate.options.cells} baseline, "
+            "which guarantees nothing for any "
             "pattern. Run `routecert certify` with certification.cells pattern first."
         )
     if found := mismatches(run, run.certificate):
@@ -30,7 +31,8 @@ def export(run: RunFolder, out: Path) -> str:
     recorded = certificate.provenance.get("models", {})
     if not all("path" in recorded.get(stage, {}) for stage in STAGES):
         raise InputError(
-            f"{run.root} was certified with your own models, which a bundle cannot hold. Export a run of `fit`."
+            f"{run.root} was certified with your own models, which a bundle cannot hold. "
+            "Export a run of `fit`."
         )
     models = {stage: FinishedModel.load(run.root / recorded[stage]["path"], stage) for stage in STAGES}
     cases = family[certificate.policy_index]
@@ -38,7 +40,7 @@ def export(run: RunFolder, out: Path) -> str:
     drawn = cases.policy.settings["bank"]
     noise_size = models["completion"].completion().noise_size
     bank = NoiseBank.draw(noise_size, drawn["completions"], drawn["hypotheticals"], drawn["seed"])
-    tensors = {"noise": vars(bank), **{stage: model.state for stage, model in models.items()}}
+    tensors = {str(stage): model.state for stage, model in models.items()} | {"noise": vars(bank)}
 
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:

@@ -36,7 +36,8 @@ def as_array(source: Source, given: object) -> NDArray[np.float32]:
     if isinstance(given, Signal):
         if form.sampling_rate is not None and given.sampling_rate != form.sampling_rate:
             raise InputError(
-                f"Source {name!r} is sampled at {given.sampling_rate:g} Hz. Resample it to {form.sampling_rate:g} Hz."
+                f"Source {name!r} is sampled at {given.sampling_rate:g} Hz. "
+                f"Resample it to {form.sampling_rate:g} Hz."
             )
         if form.unit is not None and given.unit not in (None, form.unit):
             raise InputError(f"Source {name!r} is in {given.unit}. Convert it to {form.unit}.")

@@ -41,4 +41,4 @@ class EcgEncoder(Encoder):
         # The compressed copy brings out Q waves and ST shifts, which are tiny beside the R wave.
         features = self.trunk(torch.cat([crops, torch.asinh(8 * crops) / 3], dim=1))
         embeddings: Tensor = self.output(pool_time(features))
-        return embeddings.unflatten(0, (n, -1)).mean(dim=1)
+        return torch.unflatten(embeddings, 0, (n, -1)).mean(dim=1)

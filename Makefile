@@ -1,0 +1,23 @@
+# TORCH picks the torch build: auto, cu126 (for a V100), cpu or default. See scripts/setup.sh.
+TORCH ?= auto
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: run test lint setup setup-dev
+
+run: setup
+	$(BIN)/python train.py fit $(ARGS)
+
+test: setup-dev
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: setup-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+setup:
+	@PYTHON="$(PYTHON)" bash scripts/setup.sh "$(TORCH)"
+
+setup-dev:
+	@PYTHON="$(PYTHON)" bash scripts/setup.sh "$(TORCH)" dev

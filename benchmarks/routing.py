@@ -1,0 +1,188 @@
+"""Routing speed and memory: the engine, the one-case-at-a-time oracle, and the engine's bare matmuls.
+
+    python benchmarks/routing.py [--json] [--sweep] [--run_dir RUN] [--device cuda]
+
+The default benchmark is trained into the run folder if it is not there yet. Times are ms per case, from
+embeddings to terminal pattern. The limit replays every matmul that the engine ran, at the same shapes and
+layouts, into outputs that already exist.
+"""
+
+import argparse
+import json
+import multiprocessing
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(CHECKOUT))
+
+from routecert.acquire.engine import Engine, case_keys, full_precision  # noqa: E402
+from routecert.acquire.foresight import Foresight  # noqa: E402
+from routecert.acquire.policies import LookAhead  # noqa: E402
+from tests.acquire.worlds import World, groups_of, make_task  # noqa: E402
+
+aten = torch.ops.aten
+MATMULS = {aten.mm: torch.mm, aten.addmm: torch.mm, aten.bmm: torch.bmm, aten.baddbmm: torch.bmm}
+Cases = tuple[torch.Tensor, ...]
+
+
+class MatmulLog(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: Counter[Any] = Counter()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if multiply := MATMULS.get(func.overloadpacket):
+            self.calls[multiply, *((tuple(x.shape), x.stride(-1) != 1) for x in args[-2:])] += 1
+        return func(*args, **(kwargs or {}))
+
+
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    start = time.perf_counter()
+    work()
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def replay(log: MatmulLog, device: torch.device) -> float:
+    def operand(shape: tuple[int, ...], transposed: bool) -> torch.Tensor:
+        if transposed:
+            return torch.rand(*shape[:-2], shape[-1], shape[-2], device=device).mT
+        return torch.rand(shape, device=device)
+
+    total = 0.0
+    with full_precision(device):
+        for (multiply, *layouts), count in log.calls.items():
+            a, b = (operand(*layout) for layout in layouts)
+            out = multiply(a, b)
+            total += seconds(lambda: [multiply(a, b, out=out) for _ in range(count)], device)  # noqa: B023
+    return total
+
+
+def measure(
+    world: World, cases: Cases, policy: LookAhead, device: torch.device, n_oracle: int, repeats: int
+) -> dict[str, float]:
+    few = tuple(part[:n_oracle] for part in cases)
+    start = time.perf_counter()
+    expected = world.oracle_routes(policy, few, track_ties=False)
+    oracle = (time.perf_counter() - start) / len(expected)
+    foresight = Foresight(world.reference.to(device), world.completion.to(device), world.bank.to(device))
+    engine, cases = Engine(world.task, foresight), tuple(part.to(device) for part in cases)
+    with MatmulLog() as log:
+        routes = engine.route(policy, *cases)
+    # Alternating keeps a change in the machine's load out of the ratio.
+    pairs = [
+        (seconds(lambda: engine.route(policy, *cases), device), replay(log, device)) for _ in range(repeats)
+    ]
+    fast, limit = (statistics.median(times) / len(cases[0]) for times in zip(*pairs, strict=True))
+    same = [got == want.groups for got, want in zip(groups_of(routes), expected, strict=False)]
+    rounds = float((routes.groups != 0).sum(dim=1).double().mean()) + 1
+    return {
+        "oracle": 1e3 * oracle,
+        "engine": 1e3 * fast,
+        "limit": 1e3 * limit,
+        "same": statistics.fmean(same),
+        "rounds": rounds,
+    }
+
+
+def default_benchmark(run_dir: Path, device: torch.device) -> dict[str, float]:
+    from routecert.acquire.embedding import embed
+    from routecert.cli.job import Job
+
+    if not (run_dir / "checkpoints/completion/model.ckpt").exists():
+        fit = [sys.executable, CHECKOUT / "train.py", "fit", "--run_dir", run_dir, "--wandb.mode", "disabled"]
+        subprocess.run(fit, check=True, stdout=sys.stderr)
+    job = Job("test", ["--run_dir", str(run_dir), "--trainer.accelerator", "cpu"])
+    job.prepare()
+    foresight = job.router(job.policy).engine.foresight
+    world = World(job.data.task, foresight.reference, foresight.completion, foresight.bank)
+    held = embed(world.reference, world.task, job.data.loader("calibration"), torch.device("cpu"))
+    cases = held.embeddings, held.start, held.available, case_keys(held.case_id, 0)
+    policy = LookAhead(tolerance=job.policy.tolerance)
+    print(
+        f"M = {len(world.task.sources)}, J = {job.policy.hypotheticals}, "
+        f"K = {job.policy.completions}, {len(held)} cases"
+    )
+    print(f"{world.reference.shape}\n{world.completion.shape}\n{device}, {torch.get_num_threads()} threads")
+    cpu = world.engine()
+    singly = (partial(cpu.route, policy, *(part[i : i + 1] for part in cases)) for i in range(200))
+    alone = [seconds(route, cpu.device) for route in singly]
+    on_cpu = cpu.route(policy, *cases).groups
+    result = measure(world, cases, policy, device, n_oracle=200, repeats=7)
+    if device.type == "cuda":
+        moved = World(world.task, world.reference, world.completion, world.bank.to(device)).engine()
+        differ = (moved.route(policy, *(part.to(device) for part in cases)).groups.cpu() != on_cpu).any(dim=1)
+        print(f"Routes that differ from the CPU's: {differ.double().mean():.3%}")
+    print(
+        f"oracle {result['oracle']:.2f}, engine {result['engine']:.4f}, "
+        f"limit {result['limit']:.4f} ms per case: "
+        f"{result['oracle'] / result['engine']:.0f} times the oracle's speed, "
+        f"{result['engine'] / result['limit']:.2f} "
+        f"times the limit. Same routes: {result['same']:.1%}.\n"
+        f"One case alone on the CPU: {1e3 * statistics.fmean(alone) / result['rounds']:.2f} ms per round."
+    )
+    return result
+
+
+def sweep_row(n_sources: int, n: int, versions: int, draws: int, device_name: str) -> str:
+    """Runs in a process of its own, so that the peak memory is its own."""
+    device = torch.device(device_name)
+    task = make_task([1.0 + i % 3 for i in range(n_sources)], n_classes=4)
+    world = World.random(task, completions=draws, hypotheticals=versions, hidden=64, width=8)
+    cases, policy = world.cases(n), LookAhead(tolerance=0.2, budget=6)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if device.type == "cpu":
+        world.engine().route(policy, *cases)
+    peak = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    result = measure(world, cases, policy, device, n_oracle=60 // n_sources + 1, repeats=1 if n > 2000 else 3)
+    if device.type == "cuda":
+        peak = torch.cuda.max_memory_allocated() / 2**20
+    times = f"{result['oracle']:.1f} | {result['engine']:.3f} | {result['limit']:.3f}"
+    return f"| {n_sources} | {n:,} | {versions} | {draws} | {times} | {peak:.0f} |"
+
+
+def sweep(device: str) -> None:
+    shapes = [(m, n, 8, 16) for m, n in ((3, 1000), (5, 1000), (12, 500), (32, 100))]
+    shapes += [(5, n, 8, 16) for n in (1, 100, 10_000, 100_000)]
+    shapes += [(5, 1000, j, k) for j, k in ((4, 8), (8, 32), (16, 32))]
+    print("Untrained networks of the default sizes, look-ahead, budget 6:\n")
+    print("| M | Cases | J | K | Oracle | Engine | Limit | Peak MB |\n|---|---|---|---|---|---|---|---|")
+    for shape in shapes:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            print(pool.submit(sweep_row, *shape, device).result(), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--json", action="store_true", help="end with one line of JSON")
+    parser.add_argument("--sweep", action="store_true", help="also vary M, the cases, J and K")
+    parser.add_argument(
+        "--run_dir", type=Path, default=CHECKOUT / "runs/benchmark", help="the models to time"
+    )
+    parser.add_argument("--device", default="cpu", help="cpu or cuda; the oracle stays on the CPU")
+    options = parser.parse_args()
+    if options.sweep:
+        sweep(options.device)
+    result = default_benchmark(options.run_dir, torch.device(options.device))
+    if options.json:
+        print(json.dumps({name: result[name] for name in ("oracle", "engine", "limit")}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,13 @@
+"""A reference model that `fit` trained, for use in your own code."""
+
+from pathlib import Path
+
+from routecert.checkpoints import FinishedModel
+from routecert.protocols import ReferenceModel, RoleData
+
+
+def load_reference(path: str | Path, data: RoleData) -> ReferenceModel:
+    """Load a finished checkpoint, frozen and on the CPU. It refuses other data and leaky splits."""
+    model = FinishedModel.load(Path(path), "reference")
+    model.check_data(data.task, data.splits)
+    return model.reference(data.task)

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from routecert.acquire.stop_rule import Aim, Paths, choose_stop_rule
+
+
+def paths_of(n=2000, easy_share=0.5):
+    """A source that costs 1 settles the easy cases, and a further 4 settles the rest."""
+    rng = np.random.default_rng(0)
+    easy = rng.random(n) < easy_share
+    confidence = np.stack([np.full(n, 0.5), np.where(easy, 0.98, 0.6), np.full(n, 0.98)])
+    confidence += rng.uniform(0, 0.01, (3, n))
+    across = np.ones((3, n), dtype=np.int64)
+    wrong = rng.random((3, n)) > confidence
+    return Paths(
+        across > 0,
+        across * [[0], [1], [3]],
+        across * [[0.0], [1], [5]],
+        confidence,
+        rng.integers(2, size=(3, n)),
+        wrong,
+    )
+
+
+def rule_for(n_calibration=2000, **aim):
+    return choose_stop_rule(paths_of(), Aim((0.1, 0.1), False, 0.1, False, n_calibration, **aim))
+
+
+def test_with_no_limit_it_answers_all_and_buys_on_only_for_hard_cases():
+    rule = rule_for()
+    assert rule.answered > 0.97
+    assert 2.5 < rule.mean_cost < 3.2
+
+
+@pytest.mark.parametrize("limit", [1.0, 1.5, 2.2])
+def test_mean_cost_stays_within_the_limit_and_is_put_to_use(limit):
+    rule = rule_for(max_mean_cost=limit)
+    assert rule.mean_cost <= limit
+    assert rule.answered > 0.45 + (limit - 1) / 4
+
+
+def test_least_cost_rule_reaches_the_answer_rate():
+    rule = rule_for(min_answered=0.75)
+    assert rule.answered >= 0.75
+    assert rule.mean_cost < 2.2
+
+
+def test_nothing_is_bought_where_calibration_is_too_small_to_certify():
+    rule = rule_for(n_calibration=21)
+    assert (rule.answered, rule.mean_cost) == (0, 0)

@@ -1,0 +1,108 @@
+"""Untrained networks with enough spread that routes differ from case to case."""
+
+from dataclasses import dataclass
+
+import torch
+
+from routecert.acquire.engine import Engine, case_keys
+from routecert.acquire.foresight import Foresight
+from routecert.acquire.market import to_masks
+from routecert.acquire.noise import NoiseBank
+from routecert.acquire.policies import POLICIES, FixedOrder, Planner, StopOnConfidence
+from routecert.networks.completion import COMPLETION_NETWORKS, CompletionShape
+from routecert.networks.reference import ReferenceNetwork, ReferenceShape
+from routecert.task import Source, SourceFormat, Task
+from tests.acquire.oracle import Oracle
+
+NEAR_TIE = 2e-5
+
+
+def make_task(costs, requires=None, mandatory=False, n_classes=3):
+    sources = tuple(
+        Source(
+            f"s{i}",
+            cost,
+            tuple(f"s{j}" for j in (requires or {}).get(i, ())),
+            mandatory and i == 0,
+            SourceFormat(shape=(3,)),
+        )
+        for i, cost in enumerate(costs)
+    )
+    return Task(sources, tuple(f"c{i}" for i in range(n_classes)))
+
+
+def make_policy(name, task, **shared):
+    kind, count = POLICIES[name], len(task.sources)
+    if issubclass(kind, Planner):
+        shared["tolerance"] = 0.1
+    if issubclass(kind, FixedOrder):
+        shared["order"] = tuple(
+            torch.randperm(count, generator=torch.Generator().manual_seed(count)).tolist()
+        )
+    if kind is StopOnConfidence:
+        shared["cutoffs"] = tuple(
+            tuple(0.7 + 0.1 * ((i + c) % 3) for c in range(len(task.classes))) for i in range(count + 1)
+        )
+    return kind(**shared)
+
+
+@dataclass
+class World:
+    task: Task
+    reference: ReferenceNetwork
+    completion: torch.nn.Module
+    bank: NoiseBank
+
+    @classmethod
+    def random(cls, task, seed=0, kind="vae", completions=6, hypotheticals=3, hidden=16, width=4):
+        torch.manual_seed(seed)
+        count = len(task.sources)
+        reference = ReferenceNetwork(task, ReferenceShape(8, width, hidden, 0.0)).eval().requires_grad_(False)
+        shape = CompletionShape(count, width, hidden, 8 if kind == "vae" else count * width, steps=2)
+        completion = COMPLETION_NETWORKS[kind](shape).eval().requires_grad_(False)
+        for weight in (*reference.hidden.parameters(), *completion.parameters()):
+            weight *= 2
+        reference.output.weight -= reference.output.weight.mean(dim=1, keepdim=True)
+        reference.output.bias -= reference.fuse(torch.randn(500, count, width)).mean(dim=0)
+        reference.temperature.fill_(0.3)
+        if kind == "vae":
+            completion.latent.weight *= 2
+        completion.standardize.mean.normal_(0, 0.3)
+        completion.standardize.scale.uniform_(0.7, 1.4)
+        return cls(
+            task,
+            reference,
+            completion,
+            NoiseBank.draw(completion.noise_size, completions, hypotheticals, seed),
+        )
+
+    def engine(self, direct=False):
+        return Engine(self.task, Foresight(self.reference, self.completion, self.bank, direct))
+
+    def cases(self, n, masked=False):
+        """Embeddings, starts, availability and keys, as `Engine.route` takes them."""
+        task, count = self.task, len(self.task.sources)
+        embeddings = torch.randn(n, count, self.reference.shape.embedding_size)
+        starts, available = [task.mandatory_pattern] * n, [task.full_pattern] * n
+        if masked:
+            some = (torch.randint(1 << count, (n,)) & torch.randint(1 << count, (n,))).tolist()
+            starts = [task.with_prerequisites(pattern | task.mandatory_pattern) for pattern in some]
+            most = (torch.randint(1 << count, (n,)) | torch.randint(1 << count, (n,))).tolist()
+            available = [
+                task.with_prerequisites(start | pattern) for start, pattern in zip(starts, most, strict=True)
+            ]
+        masks = (to_masks(torch.tensor(patterns), count) for patterns in (starts, available))
+        return embeddings, *masks, case_keys(map(str, range(n)), 0)
+
+    def oracle_routes(self, policy, cases, **options):
+        oracle = Oracle(self.task, self.reference, self.completion, self.bank, policy, **options)
+        return [
+            oracle.route(
+                embeddings, start.nonzero()[:, 0].tolist(), available.nonzero()[:, 0].tolist(), int(key)
+            )
+            for embeddings, start, available, key in zip(*cases, strict=True)
+        ]
+
+
+def groups_of(routes):
+    return [[group for group in row if group] for row in routes.groups.tolist()]
