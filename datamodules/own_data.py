@@ -149,7 +149,13 @@ class OwnData(UnitDataModule):
         else:
             listed = self.classes or sorted(set(values) - gaps, key=_sort_key)
             named = {canonical(str(value)): canonical(str(value)) for value in listed}
+        spellings: dict[str, str] = {}
         for code, value in enumerate(values):
+            if not self.classes and (other := spellings.setdefault(value.casefold(), value)) != value:
+                raise InputError(
+                    f"{path} has the labels {other!r} and {value!r}. Spell them alike, or list both in "
+                    "data.classes."
+                )
             if value not in named and value not in gaps:
                 raise InputError(
                     f"{path} has {(codes == code).sum():,} cases with the label {value!r}, the first being "

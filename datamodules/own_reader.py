@@ -1,6 +1,8 @@
 """Copies a user's table or arrays into the cache, a block at a time."""
 
 import hashlib
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from routecert.task import MAX_CLASSES
 
 MAX_CATEGORIES = 1000
 _CELLS_PER_BLOCK = 250_000
+_FOOTER = re.compile(r"```.*|((grand|sub) ?)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 
 
 def write_own_file(path: Path, layout: Layout, writer: CacheWriter) -> None:
@@ -83,8 +86,11 @@ class _Copier:
             "present": as_patterns(np.stack([present for _, present in sources], axis=1))
         }
         for field, column in self.layout.fields.items():
-            texts = _texts(block, column)
+            # A difference that nobody can see must not split one unit between two roles.
+            texts = [unicodedata.normalize("NFC", " ".join(text.split())) for text in _texts(block, column)]
             if field == "label":
+                if isinstance(block, Table) and "" in texts:
+                    _refuse_footer(block, texts)
                 fields[field] = _encode(block, column, texts, self.labels, MAX_CLASSES, "classes")
             elif "" in texts:
                 raise InputError(
@@ -144,6 +150,13 @@ class _Copier:
             row = int(np.argwhere(overflow)[0, 0])
             raise InputError(f"{block.where(row)}: {column} is beyond the range of float32. Rescale it.")
         return values[:, None] if values.ndim == 1 else values
+
+
+def _refuse_footer(table: Table, labels: Sequence[str]) -> None:
+    """A spreadsheet's row of totals would pass for a case with no label."""
+    for row, first in enumerate(table.text(table.columns[0]).tolist()):
+        if not labels[row] and _FOOTER.fullmatch(first):
+            raise InputError(f"{table.where(row)} starts with {first!r}, and is no case. Remove it.")
 
 
 def _texts(block: Table | ArrayBlock, column: str) -> list[str]:

@@ -2,9 +2,11 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 from routecert.datamodules import OwnData, caching, own_reader
 from routecert.errors import InputError
+from tests.conftest import CHECKOUT
 from tests.datamodules.reading import cases_of, notes_of, sizes_of
 
 N = 200
@@ -188,6 +190,27 @@ def test_bad_cell_is_refused_with_its_line(frame, load, column, value, message):
     frame.loc[3, column] = value
     with pytest.raises(InputError, match=message):
         load(frame, unit="patient")
+
+
+def test_row_of_totals_and_labels_that_differ_in_case_are_refused(frame, load):
+    with pytest.raises(InputError, match="line 202 starts with 'Total'"):
+        load(pd.concat([frame, pd.DataFrame({"age": ["Total"]})]), sources=SOURCES[1:], categorical=[])
+    with pytest.raises(InputError, match="labels 'ill' and 'Ill'"):
+        load(frame.assign(label=["ill", "Ill", "well", "well"] * (N // 4)))
+
+
+def test_invisible_differences_in_a_unit_do_not_make_another_unit(frame, load):
+    frame["site"] = [
+        f"{name}{row // 4}" for row, name in enumerate(["é ", "e\u0301 ", "é\u00a0", "é  "] * 50)
+    ]
+    assert len({case["unit"] for case in cases_of(load(frame, unit="site")).values()}) == N // 4
+
+
+def test_real_thyroid_has_its_prices_and_repeats(real_data):
+    options = yaml.safe_load((CHECKOUT / "configs/thyroid.yaml").read_text())["data"]["init_args"]
+    data = OwnData(str(real_data), **options)
+    assert data.task.full_cost == pytest.approx(76.11)
+    assert notes_of(data).startswith("71 rows repeat")
 
 
 def test_limits_on_classes_and_cases(frame, load, monkeypatch):
