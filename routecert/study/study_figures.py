@@ -53,6 +53,7 @@ def spread_figure(study: Study) -> Figure:
     axes.axhline(alpha := study.resplits[OWN].options.alpha, color=RED, lw=1, ls="--", label="cap")
     if not dots:
         axes.text(0.5, 0.4, "No resplit answers any case", ha="center", color=MUTED, transform=axes.transAxes)
+    axes.set_xlim(*np.clip(axes.get_xlim(), 0, 1))
     axes.set(xlabel="Share answered", ylabel="Risk", ylim=(0, max(axes.get_ylim()[1], 1.2 * alpha)))
     axes.xaxis.set_major_formatter(percent)
     axes.yaxis.set_major_formatter(percent)
@@ -105,7 +106,7 @@ def _strips(
         )
     if cap is not None:
         axes.axvline(cap, color=RED, lw=1, ls="--", zorder=1)
-        axes.set_xlim(0, max(axes.get_xlim()[1], 1.2 * cap))
+        axes.set_xlim(0, min(max(axes.get_xlim()[1], 1.2 * cap), 1))
     axes.set(ylim=(len(rows) - 0.6, -0.75), yticks=[])
     axes.spines["left"].set_visible(False)
     axes.xaxis.set_major_formatter(percent)
