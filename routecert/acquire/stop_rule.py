@@ -18,6 +18,9 @@ Floats = NDArray[np.float64]
 ALWAYS, NEVER = 0.0, 2.0
 CUTOFFS_PER_STEP = 24
 OBSERVED_WEIGHT = 0.2
+# Standard errors added to each estimated risk, since a rule that passes narrowly on tuning cases often fails
+# on calibration. Aiming at an answer rate takes less, or the rule would overshoot and pay for it.
+DOUBT, DOUBT_FOR_A_RATE = 1.5, 0.5
 MAX_CLASSES_WITH_OWN_CUTOFF = 3
 # The answered share given up to save the whole cost. Even the lowest is positive, so as not to pay for noise.
 PRICES = (0.02, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
@@ -162,6 +165,8 @@ class _Search:
         risk = (errors[first[:, None] + taken] - errors[first, None] + 0.5) / (taken + 1)
         tested = taken * self.aim.n_calibration // self.n
         allowed = self.allowed[self.cell_row[cell[first], None], tested]
+        doubt = DOUBT if self.aim.min_answered is None else DOUBT_FOR_A_RATE
+        risk = (risk + doubt * np.sqrt(risk * (1 - risk) / taken)).clip(0, 1)
         power = np.where(allowed < 0, 0.0, bdtr(allowed.clip(0), tested, risk))
         # The walk starts where it is likeliest to pass, and reaching any cutoff answers all above it.
         reach = np.maximum.accumulate(power[:, ::-1], axis=1)[:, ::-1]
