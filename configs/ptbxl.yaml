@@ -5,6 +5,7 @@ data:
     batch_size: 128
     tuning_share: 0.16
     completion_share: 0.06
+    validated_tuning: true
 reference:
   encoder_width: 32
   embedding_size: 24
@@ -14,9 +15,11 @@ reference:
 trainer:
   max_epochs: 60
   check_val_every_n_epoch: 10
+reference_trainer:
+  check_val_every_n_epoch: 60  # keeps the last, annealed weights
 policy:
   name: stop_on_confidence
   confidence: direct
-  max_mean_cost: 2.38
+  max_mean_cost: 2.37
 certification:
   target: label

@@ -55,6 +55,7 @@ class PTBXL(RoleDataModule):
         training_folds: list[int] | None = None,
         tuning_share: float = 0.2,
         completion_share: float = 0.1,
+        validated_tuning: bool = False,
         calibration_folds: list[int] | None = None,
         audit_folds: list[int] | None = None,
         evaluation_folds: list[int] | None = None,
@@ -74,6 +75,8 @@ class PTBXL(RoleDataModule):
             training_folds: The folds of the reference, completion and tuning roles. The default is 1 to 8.
             tuning_share: The share of the training folds' patients that tune.
             completion_share: The share of the training folds' patients that fit the completion model.
+            validated_tuning: Tune only on patients whose records a cardiologist validated, like those of
+                folds 9 and 10. The other patients of the tuning share join the completion role.
             calibration_folds: The default is 9. Held-out roles that name the same fold divide its
                 patients equally.
             audit_folds: The default is no audit role.
@@ -85,6 +88,7 @@ class PTBXL(RoleDataModule):
         """
         super().__init__(**kwargs)
         self.data_dir, self.label, self.max_cases = data_dir, label, max_cases
+        self.validated_tuning = validated_tuning
         self.download, self.url, self.cache_dir = download, url.rstrip("/"), cache_dir
         sources = _staged_sources(DEFAULT_STAGES if stages is None else stages)
         self._task = self.priced(Task(sources, (f"no {label}", label)))
@@ -119,7 +123,7 @@ class PTBXL(RoleDataModule):
     def read(self) -> CaseSet:
         root = self._root()
         cases, records = _describe(root, self._task, self.label)
-        self._role_rows = self._assign(cases)
+        self._role_rows = self._assign(cases, _unvalidated_ids(root) if self.validated_tuning else [])
         if self.max_cases is not None:
             rows = np.sort(np.concatenate(list(self._role_rows.values())))
             self._role_rows = {role: np.searchsorted(rows, kept) for role, kept in self._role_rows.items()}
@@ -141,12 +145,17 @@ class PTBXL(RoleDataModule):
         description = "the first ECG of a new patient drawn like the PTB-XL calibration patients"
         return Split(self._role_rows, Population("new_units", description, "patient"))
 
-    def _assign(self, cases: CaseSet) -> dict[Role, Rows]:
+    def _assign(self, cases: CaseSet, unvalidated_ids: Sequence[str]) -> dict[Role, Rows]:
         assert cases.fold is not None
         check_one_fold_per_unit(cases.unit, cases.fold, "patient")
         fold_of = cases.fold.astype(np.int64)
         training = np.flatnonzero(np.isin(fold_of, self.training_folds))
         roles = deal(cases.unit, training, self.training_shares, self.split_seed)
+        unfit_to_tune = np.isin(
+            cases.unit[roles["tuning"]], cases.unit[np.isin(cases.case_id, unvalidated_ids)]
+        )
+        roles["completion"] = np.concatenate([roles["completion"], roles["tuning"][unfit_to_tune]])
+        roles["tuning"] = roles["tuning"][~unfit_to_tune]
         roles |= {role: np.empty(0, dtype=np.int64) for role in self.held_out_folds}
         for fold in range(1, 11):
             shares = {role: 1.0 for role, folds in self.held_out_folds.items() if fold in folds}
@@ -260,6 +269,11 @@ def _describe(root: Path, task: Task, label: str) -> tuple[CaseSet, list[Path]]:
     )
     order = np.argsort(numbers[:, 0], kind="stable")
     return _subset(cases, order), [root / name for name in table["filename_lr"].to_numpy()[order]]
+
+
+def _unvalidated_ids(root: Path) -> list[str]:
+    rows = _read_table(root / DATABASE, ["ecg_id", "validated_by_human"]).itertuples(index=False)
+    return [str(int(float(ecg_id))) for ecg_id, flag in rows if flag.casefold() not in ("true", "1", "1.0")]
 
 
 def _subset(cases: CaseSet, rows: Rows) -> CaseSet:

@@ -153,3 +153,14 @@ def test_real_tables_give_the_published_counts(real_ptbxl):
     assert (len(cases), cases.label.sum()) == (21_799, 5469)
     assert (len(roles["calibration"]), len(roles["evaluation"])) == (1942, 1904)
     assert cases.label[roles["evaluation"]].sum() == 454
+
+
+def test_validated_tuning_moves_the_other_patients_to_the_completion_role(tiny_ptbxl):
+    plain, strict = (
+        PTBXL(str(tiny_ptbxl), tuning_share=0.6, validated_tuning=flag).splits.units for flag in (False, True)
+    )
+    unvalidated = {unit for unit in plain["tuning"] if (int(unit) - 100) % 7 == 0}
+    assert unvalidated
+    assert set(strict["tuning"]) == set(plain["tuning"]) - unvalidated
+    assert set(strict["completion"]) == set(plain["completion"]) | unvalidated
+    assert strict["reference"] == plain["reference"]

@@ -36,7 +36,7 @@ def write_record(path, signals, leads=LEADS, rate=100, unit="mV"):
 def ptbxl(folder, patients_per_fold=6):
     """Every second patient has an infarction, and every fifth a second record. `ecg_id` has gaps."""
     rng = np.random.default_rng(0)
-    rows = ["ecg_id,patient_id,age,sex,scp_codes,strat_fold,filename_lr"]
+    rows = ["ecg_id,patient_id,age,sex,scp_codes,strat_fold,filename_lr,validated_by_human"]
     patients = list(range(10 * patients_per_fold))
     for index, patient in enumerate(patients + patients[::5]):
         ecg_id, sick = 2 * index + 1, patient % 2
@@ -47,7 +47,8 @@ def ptbxl(folder, patients_per_fold=6):
         write_record(folder / name, signals)
         codes = [{"NORM": 100.0, "SR": 0.0}, {"IMI": 0.0}, {"NDT": 100.0}, {"INJAS": 100.0}][patient % 4]
         age, fold = (25, 50, 300)[patient % 3], patient // patients_per_fold + 1
-        rows.append(f'{ecg_id},{patient + 100}.0,{age}.0,{patient // 2 % 2},"{codes}",{fold},{name}')
+        valid = fold > 8 or patient % 7 > 0
+        rows.append(f'{ecg_id},{patient + 100}.0,{age}.0,{patient // 2 % 2},"{codes}",{fold},{name},{valid}')
     (folder / "ptbxl_database.csv").write_text("\n".join(rows) + "\n")
     (folder / "scp_statements.csv").write_text(STATEMENTS)
     return folder
