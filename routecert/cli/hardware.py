@@ -4,15 +4,29 @@ import logging
 import os
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import Trainer
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.fabric.plugins.io.checkpoint_io import CheckpointIO
+from lightning.fabric.plugins.io.torch_io import TorchCheckpointIO
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 
 from routecert.errors import InputError
+from routecert.storage import atomic_path
+
+
+class _AtomicCheckpoints(TorchCheckpointIO):
+    """Lightning stages a checkpoint in the system's temporary folder, and a move from there may be a copy."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
+    ) -> None:
+        with atomic_path(Path(path)) as partial, partial.open("wb") as file:
+            torch.save(checkpoint, file)
 
 
 def check_card(capability: tuple[int, int], name: str, architectures: list[str]) -> None:
@@ -34,9 +48,13 @@ def check_card(capability: tuple[int, int], name: str, architectures: list[str])
 def make_trainer(options: Mapping[str, Any]) -> Trainer:
     _quieten()
     options = {"enable_model_summary": False, **{k: v for k, v in options.items() if v is not None}}
-    if int(os.environ.get("SLURM_NTASKS", "1")) == 1:
+    given = options.get("plugins", [])
+    options["plugins"] = plugins = list(given) if isinstance(given, list) else [given]
+    if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+        plugins.append(_AtomicCheckpoints())
+    if not given and int(os.environ.get("SLURM_NTASKS", "1")) == 1:
         # One task starts its own processes, and resumes from the run folder with no help from Lightning.
-        options.setdefault("plugins", [LightningEnvironment()])
+        plugins.append(LightningEnvironment())
     try:
         trainer = Trainer(**options)
     except (MisconfigurationException, ValueError, TypeError) as error:
