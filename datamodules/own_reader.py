@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -86,8 +85,7 @@ class _Copier:
             "present": as_patterns(np.stack([present for _, present in sources], axis=1))
         }
         for field, column in self.layout.fields.items():
-            # A difference that nobody can see must not split one unit between two roles.
-            texts = [unicodedata.normalize("NFC", " ".join(text.split())) for text in _texts(block, column)]
+            texts = _texts(block, column)
             if field == "label":
                 if isinstance(block, Table) and "" in texts:
                     _refuse_footer(block, texts)

@@ -4,6 +4,7 @@ import codecs
 import csv
 import re
 import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -91,7 +92,10 @@ class Table:
         return self.cells[matches[0]]
 
     def _parse_numbers(self, name: str, cells: Sequence[str]) -> NDArray[np.float64]:
-        if "_" not in "".join(cells):  # Python reads 1_0 as ten
+        # Python reads 1_0 as ten, and 8.123 as a fraction even where the file's decimal mark is a comma.
+        opening = cells[:_SNIFFED_LINES]
+        in_doubt = any(map(_AMBIGUOUS.fullmatch, opening)) and not _decimal_marks(opening)
+        if not in_doubt and "_" not in "".join(cells):
             try:
                 return np.array(cells, dtype=np.float64)
             except ValueError:
@@ -135,7 +139,11 @@ def iter_table(path: Path, required: Sequence[str] = (), rows: int = 65536) -> I
 
 
 def canonical(text: str) -> str:
-    """Read 3.0 as 3, which is what a column of whole numbers becomes when it gains an empty cell."""
+    """One spelling for names that look alike, so that one unit or category cannot count as two.
+
+    3.0 reads as 3, which is what a column of whole numbers becomes when it gains an empty cell.
+    """
+    text = unicodedata.normalize("NFC", " ".join(text.split()))
     match = _WHOLE_NUMBER.fullmatch(text)
     return match[1] if match else text
 
