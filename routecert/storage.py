@@ -57,7 +57,8 @@ def check_format(content: object, path: Path) -> None:
         raise InputError(f"{path} has no format_version, so RouteCert did not write it. Check the path.")
     if version > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format {version}, and this RouteCert reads up to {FORMAT_VERSION}. Upgrade RouteCert."
+            f"{path} has format {version}, and this RouteCert reads up to {FORMAT_VERSION}. "
+            "Upgrade RouteCert."
         )
 
 

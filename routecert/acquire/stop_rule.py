@@ -78,6 +78,7 @@ class _Search:
         self.dearest = max(float(paths.cost.max()), 1e-12)
         self.width = len(aim.alpha) if len(aim.alpha) <= MAX_CLASSES_WITH_OWN_CUTOFF else 1
         self.column = paths.emitted % self.width
+        self.slot = self.column + self.width * np.arange(steps)[:, None]
         self.last = paths.reached & ~np.vstack([paths.reached[1:], np.zeros((1, self.n), bool)])
         # Mostly smoothed: observed errors alone would reward lucky cutoffs.
         smooth = np.stack([self._smooth_errors(step) for step in range(steps)])
@@ -134,6 +135,8 @@ class _Search:
         for _ in range(4):
             before = rule
             for place in self.grids:
+                if place[0] > self._last_steps(rule).max():
+                    break  # no case gets this far
                 rule = max([rule, *self._neighbours(rule, place)], key=partial(self.value, price=price))
             if rule is before:
                 break
@@ -148,13 +151,14 @@ class _Search:
     def outcome(self, rule: Floats) -> tuple[float, float]:
         """The predicted answered share, and the mean cost."""
         if (key := rule.tobytes()) not in self._seen:
-            paths = self.paths
-            stops = self.last | (
-                paths.reached & (paths.confidence >= np.take_along_axis(rule, self.column, 1))
-            )
-            ends = stops.argmax(axis=0), np.arange(self.n)
-            self._seen[key] = self._answered(self.order[np.sort(self.place[ends])]), paths.cost[ends].mean()
+            ends = self._last_steps(rule), np.arange(self.n)
+            answered = self._answered(self.order[np.sort(self.place[ends])])
+            self._seen[key] = answered, self.paths.cost[ends].mean()
         return self._seen[key]
+
+    def _last_steps(self, rule: Floats) -> NDArray[np.int64]:
+        confident = self.paths.confidence >= rule.ravel()[self.slot]
+        return np.asarray((self.last | (self.paths.reached & confident)).argmax(axis=0))
 
     def _answered(self, ends: NDArray[np.int64]) -> float:
         """Sum over cells the expected share that a fixed sequence of tests would reach."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from routecert.certify.audit import audit_cells
 from routecert.certify.cells import CellMap
 from routecert.certify.certificate import Certificate
 from routecert.certify.coverage import calibrate_sets
+from routecert.certify.entries import PatternEntry
 from routecert.certify.families import Candidate
 from routecert.certify.figures import calibration_figures, cell_counts, evaluation_figures
 from routecert.certify.independence import check_independence
@@ -21,6 +23,7 @@ from routecert.certify.risk import global_cutoff
 from routecert.certify.routes import Routes, outcomes_of
 from routecert.errors import InputError
 from routecert.splits import ROUTED_ROLES, Population
+from routecert.task import Task
 
 _EVIDENCE = ("tuning", "calibration", "audit")
 _SURELY_SEEN = 20  # a start that is expected this often in calibration, and absent, is another population's
@@ -52,6 +55,7 @@ def certify(family: Sequence[RoutedCases], options: CertificationOptions) -> Cer
     certificate = assemble(problem, members[chosen.index], chosen, first.population, evaluation, unseen)
     return replace(
         certificate,
+        patterns=_with_every_stage(certificate.patterns, first.task, options),
         task=first.task,
         policy=family[chosen.index].policy,
         family=[
@@ -159,6 +163,20 @@ def _covered_starts(
     return {
         start: seen.get(start, 0) for start, n in tuned.items() if start in seen or n * scale < _SURELY_SEEN
     }
+
+
+def _with_every_stage(
+    entries: Sequence[PatternEntry], task: Task, options: CertificationOptions
+) -> Sequence[PatternEntry]:
+    """Where each source requires the last, a stage at which nothing stops says so. It takes no share of δ."""
+    stages = sorted(task.with_prerequisites(1 << index) for index in range(len(task.sources)))
+    if options.cells != "pattern" or any(earlier & ~later for earlier, later in pairwise(stages)):
+        return entries
+    listed = {entry.pattern for entry in entries}
+    reason = "no tuning or calibration case stops at this stage"
+    unused = (name for name in map(task.pattern_name, stages) if name not in listed)
+    blanks = [PatternEntry(name, alpha=options.alpha).declined(reason) for name in unused]
+    return sorted([*entries, *blanks], key=lambda entry: task.parse_pattern(entry.pattern))
 
 
 def _uncovered_note(n_cases: int) -> list[str]:

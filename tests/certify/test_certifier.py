@@ -29,12 +29,16 @@ EVERY_KIND = {
 SIZES = {"tuning": 900, "calibration": 1500, "audit": 600, "evaluation": 300}
 
 
+def reached(certificate):
+    return [entry for entry in certificate.patterns if "stops at this stage" not in (entry.reason or "")]
+
+
 def certified(cases, **options):
     return certify([cases], CertificationOptions(**options))
 
 
 def only_entry(cases, **options):
-    (entry,) = certified(cases, **options).patterns
+    (entry,) = reached(certified(cases, **options))
     return entry
 
 
@@ -205,7 +209,7 @@ def test_cap_by_class_declines_the_answer_that_a_pattern_wide_cap_lets_through()
     prediction = np.repeat([0, 1], [1000, 100])
     cases = routed_cases([0.9] * 1100, np.arange(1100) < 70, prediction=prediction)
     assert only_entry(cases).status == "certified"
-    entries = certified(cases, class_alpha={"healthy": 0.05}).patterns
+    entries = reached(certified(cases, class_alpha={"healthy": 0.05}))
     expected = [("healthy", 0.05, "declined"), ("sick", 0.1, "certified")]
     assert [(entry.emitted_class, entry.alpha, entry.status) for entry in entries] == expected
 
@@ -240,7 +244,7 @@ def audited_cases():
 
 @pytest.mark.parametrize(("scope", "level"), [("pointwise", 0.05), ("simultaneous", 0.025)])
 def test_audit_measures_the_reference_error_among_each_patterns_answers(scope, level):
-    good, bad = certified(audited_cases(), audit_cap=0.2, scope=scope).patterns
+    good, bad = reached(certified(audited_cases(), audit_cap=0.2, scope=scope))
     assert (good.status, bad.status) == ("certified", "declined")
     assert good.audit.label_risk_bound == 0.1 + upper_bound(0, 900, level)
     assert (bad.audit.n_answered, bad.audit.n_errors) == (100, 15)
@@ -254,7 +258,7 @@ def test_audit_adds_to_the_tested_bound_only_after_a_single_test():
 def test_starts_that_tuning_lacks_neither_count_nor_answer():
     role, start = roles(tuning=50, calibration=100), np.repeat([1, 3], [71, 79])
     certificate = certified(routed_cases([0.9] * 150, terminal=7, role=role, start=start))
-    assert (certificate.patterns[0].n_routed, certificate.starts) == (21, {"a": 21})
+    assert (reached(certificate)[0].n_routed, certificate.starts) == (21, {"a": 21})
     assert "79 calibration cases" in certificate.notes[0]
 
 

@@ -208,3 +208,9 @@ def test_first_stage_is_asked_for_and_may_come_in_any_form(ecg):
     assert bundle.step({}) == Acquire(("I",), 1)
     for lead in (LEAD, LEAD[None].tolist(), Signal({"i": LEAD}, 100, "mV")):
         assert bundle.step({"I": lead}) == Acquire(("limb",), 2)
+
+
+def test_stages_at_which_nothing_stops_are_declined_with_the_reason(ecg):
+    entries = Bundle.load(ecg / "bundle").certificate.patterns
+    assert [entry.pattern for entry in entries] == ["I", "I+limb", "I+limb+chest"]
+    assert all("stops at this stage" in entry.reason and entry.cutoff is None for entry in entries[:2])
