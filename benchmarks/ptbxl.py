@@ -110,7 +110,7 @@ def print_results(redrawn: dict[str, list[Resplits]], fixed: dict[str, list[dict
 
 
 def plot(redrawn: dict[str, list[Resplits]], path: Path) -> None:
-    figure = Figure(figsize=(7.5, 4.4), layout="constrained")
+    figure = Figure(figsize=(7.5, 4.8), layout="constrained")
     axes = figure.subplots()
     curves = {
         "RouteCert: stop rule tuned to a mean cost": [
@@ -132,7 +132,7 @@ def plot(redrawn: dict[str, list[Resplits]], path: Path) -> None:
     axes.set(xlabel="Mean cost (% of all twelve leads)", ylabel="Patients answered (%)")
     axes.set_title("PTB-XL infarction: at most 10% error certified at each stage")
     axes.grid(alpha=0.3)
-    axes.legend(loc="lower right", frameon=False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
     figure.savefig(path, dpi=130)
 
 

@@ -99,7 +99,7 @@ def measure(
     }
 
 
-def default_benchmark(run_dir: Path, device: torch.device) -> dict[str, float]:
+def default_benchmark(run_dir: Path, device: torch.device, n_cases: int) -> dict[str, float]:
     from routecert.acquire.embedding import embed
     from routecert.cli.job import Job
 
@@ -111,18 +111,21 @@ def default_benchmark(run_dir: Path, device: torch.device) -> dict[str, float]:
     foresight = job.router(job.policy).engine.foresight
     world = World(job.data.task, foresight.reference, foresight.completion, foresight.bank)
     held = embed(world.reference, world.task, job.data.loader("calibration"), torch.device("cpu"))
-    cases = held.embeddings, held.start, held.available, case_keys(held.case_id, 0)
+    whole = held.embeddings, held.start, held.available, case_keys(held.case_id, 0)
+    cases = tuple(part[:n_cases] for part in whole)
     policy = LookAhead(tolerance=job.policy.tolerance)
     print(
         f"M = {len(world.task.sources)}, J = {job.policy.hypotheticals}, "
-        f"K = {job.policy.completions}, {len(held)} cases"
+        f"K = {job.policy.completions}, {len(cases[0])} cases"
     )
     print(f"{world.reference.shape}\n{world.completion.shape}\n{device}, {torch.get_num_threads()} threads")
     cpu = world.engine()
-    singly = (partial(cpu.route, policy, *(part[i : i + 1] for part in cases)) for i in range(200))
+    singly = (
+        partial(cpu.route, policy, *(part[i : i + 1] for part in cases)) for i in range(min(n_cases, 200))
+    )
     alone = [seconds(route, cpu.device) for route in singly]
     on_cpu = cpu.route(policy, *cases).groups
-    result = measure(world, cases, policy, device, n_oracle=200, repeats=7)
+    result = measure(world, cases, policy, device, n_oracle=200, repeats=11)
     if device.type == "cuda":
         moved = World(world.task, world.reference, world.completion, world.bank.to(device)).engine()
         differ = (moved.route(policy, *(part.to(device) for part in cases)).groups.cpu() != on_cpu).any(dim=1)
@@ -141,8 +144,12 @@ def default_benchmark(run_dir: Path, device: torch.device) -> dict[str, float]:
 def sweep_row(n_sources: int, n: int, versions: int, draws: int, device_name: str) -> str:
     """Runs in a process of its own, so that the peak memory is its own."""
     device = torch.device(device_name)
-    task = make_task([1.0 + i % 3 for i in range(n_sources)], n_classes=4)
+    task = make_task([1.0 + i % 3 for i in range(n_sources)], mandatory=True, n_classes=4)
     world = World.random(task, completions=draws, hypotheticals=versions, hidden=64, width=8)
+    # Centre the head on the completions, or every case would be settled at once.
+    blank = torch.zeros(1, n_sources, 8), torch.zeros(1, n_sources, dtype=torch.bool), torch.randn(1, 500, 8)
+    centre = world.reference.fuse(world.completion.complete(*blank)[0]).mean(dim=0)
+    world.reference.output.bias -= centre * world.reference.temperature
     cases, policy = world.cases(n), LookAhead(tolerance=0.2, budget=6)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     if device.type == "cpu":
@@ -152,15 +159,18 @@ def sweep_row(n_sources: int, n: int, versions: int, draws: int, device_name: st
     if device.type == "cuda":
         peak = torch.cuda.max_memory_allocated() / 2**20
     times = f"{result['oracle']:.1f} | {result['engine']:.3f} | {result['limit']:.3f}"
-    return f"| {n_sources} | {n:,} | {versions} | {draws} | {times} | {peak:.0f} |"
+    return f"| {n_sources} | {n:,} | {versions} | {draws} | {result['rounds']:.1f} | {times} | {peak:.0f} |"
 
 
 def sweep(device: str) -> None:
     shapes = [(m, n, 8, 16) for m, n in ((3, 1000), (5, 1000), (12, 500), (32, 100))]
     shapes += [(5, n, 8, 16) for n in (1, 100, 10_000, 100_000)]
     shapes += [(5, 1000, j, k) for j, k in ((4, 8), (8, 32), (16, 32))]
-    print("Untrained networks of the default sizes, look-ahead, budget 6:\n")
-    print("| M | Cases | J | K | Oracle | Engine | Limit | Peak MB |\n|---|---|---|---|---|---|---|---|")
+    print("Untrained networks of the default sizes, look-ahead from one mandatory source, budget 6:\n")
+    print(
+        "| M | Cases | J | K | Rounds | Oracle | Engine | Limit | Peak MB "
+        "|\n|---|---|---|---|---|---|---|---|---|"
+    )
     for shape in shapes:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             print(pool.submit(sweep_row, *shape, device).result(), flush=True)
@@ -175,11 +185,12 @@ def main() -> None:
     parser.add_argument(
         "--run_dir", type=Path, default=CHECKOUT / "runs/benchmark", help="the models to time"
     )
+    parser.add_argument("--cases", type=int, default=3000, help="the most calibration cases to time")
     parser.add_argument("--device", default="cpu", help="cpu or cuda; the oracle stays on the CPU")
     options = parser.parse_args()
     if options.sweep:
         sweep(options.device)
-    result = default_benchmark(options.run_dir, torch.device(options.device))
+    result = default_benchmark(options.run_dir, torch.device(options.device), options.cases)
     if options.json:
         print(json.dumps({name: result[name] for name in ("oracle", "engine", "limit")}))
 

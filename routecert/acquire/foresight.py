@@ -9,7 +9,7 @@ from routecert.acquire.kernels import kernel_for
 from routecert.acquire.noise import NoiseBank
 from routecert.protocols import CompletionModel, ReferenceModel
 
-CPU_CHUNK_BYTES = 3 << 20  # per thread, so that any one layer's activations fit a core's cache
+CPU_CHUNK_BYTES = 4 << 20  # per thread, so that any one layer's activations fit a core's cache
 GPU_CHUNK_BYTES = 2 << 30
 
 

@@ -4,6 +4,9 @@ A kernel takes embeddings (n, J, M, E) that are zero outside `observed` (n, M), 
 It returns logits (C, n, J, K). Classes come first because reducing a short last axis is slow.
 """
 
+import math
+import threading
+
 import torch
 from torch import Tensor
 
@@ -42,6 +45,7 @@ class FoldedKernel:
         n_sources, hidden = vae.shape.n_sources, vae.shape.hidden_size
         mean, scale = vae.standardize.mean.double(), vae.standardize.scale.double()
         head = reference.hidden.weight.double()
+        self._per_thread = threading.local()
         self.sizes = [hidden, hidden, len(head)]
 
         def per_source(matrix: Tensor) -> Tensor:
@@ -69,6 +73,16 @@ class FoldedKernel:
     def floats_per_draw(self, n_values: int) -> int:
         return sum(self.sizes) + len(self.last)
 
+    def _scratch(self, name: str, *shape: int) -> Tensor | None:
+        """This thread's reusable output. Fresh CPU memory costs page faults, unlike a GPU's."""
+        if self.last.is_cuda:
+            return None
+        buffers: dict[str, Tensor] = vars(self._per_thread)
+        if name not in buffers or len(buffers[name]) < math.prod(shape):
+            with torch.inference_mode(False):
+                buffers[name] = torch.empty(math.prod(shape))
+        return buffers[name][: math.prod(shape)].view(shape)
+
     def __call__(self, embeddings: Tensor, observed: Tensor, noise: Tensor) -> Tensor:
         n, (versions, draws) = len(embeddings), noise.shape[:2]
         hidden, _, head = self.sizes
@@ -76,16 +90,16 @@ class FoldedKernel:
         floors = embeddings.flatten(2) @ self.from_values
         floors += torch.addmm(self.bias, mask, self.from_mask)[:, None]
         first, second, third = floors.split(self.sizes, dim=2)
-        bridge = ((1 - mask) @ self.bridges).view(n, hidden, head)
+        bridge = torch.mm(1 - mask, self.bridges, out=self._scratch("bridge", n, hidden * head))
+        bridge = bridge.view(n, hidden, head)
         third = torch.baddbmm(third, second, bridge)
 
-        x = torch.maximum(noise @ self.latent, first[:, :, None])
-        x = (x @ self.second).clamp_min_(second[:, :, None])
-        x = (
-            torch.bmm(x.view(n, -1, hidden), bridge)
-            .view(n, versions, draws, head)
-            .clamp_min_(third[:, :, None])
-        )
+        rows = n, versions, draws
+        x = torch.maximum(noise @ self.latent, first[:, :, None], out=self._scratch("odd", *rows, hidden))
+        x = torch.mm(x.view(-1, hidden), self.second, out=self._scratch("even", math.prod(rows), hidden))
+        x = x.view(*rows, hidden).clamp_min_(second[:, :, None])
+        x = torch.bmm(x.view(n, -1, hidden), bridge, out=self._scratch("odd", n, versions * draws, head))
+        x = x.view(*rows, head).clamp_min_(third[:, :, None])
         logits = (self.last @ x.view(-1, head).T).view(-1, n, versions, draws)
         shift = torch.addmm(self.last_bias, self.last, third.view(-1, head).T, alpha=-1)
         return logits.add_(shift.view(-1, n, versions, 1))

@@ -17,6 +17,7 @@ from scipy.stats import binom
 Floats = NDArray[np.float64]
 ALWAYS, NEVER = 0.0, 2.0
 CUTOFFS_PER_STEP = 24
+STARTS_PER_PRICE = 4
 OBSERVED_WEIGHT = 0.2
 # Standard errors added to each estimated risk, since a rule that passes narrowly on tuning cases often fails
 # on calibration. Aiming at an answer rate takes less, or the rule would overshoot and pay for it.
@@ -61,11 +62,13 @@ class StopRule:
 def choose_stop_rule(paths: Paths, aim: Aim) -> StopRule:
     """Coordinate ascent at several prices of cost, then under the aim itself from each result."""
     search = _Search(paths, aim)
-    steps = len(paths.cost)
-    starts = [
-        search.stopping_at(step) for step in sorted({*np.linspace(0, steps - 1, 4).round().astype(int)})
+    depths = [search.stopping_at(step) for step in range(len(paths.cost))]
+    found = [
+        search.climb(start, price)
+        for price in PRICES
+        for start in sorted(depths, key=partial(search.value, price=price))[-STARTS_PER_PRICE:]
     ]
-    found = [search.climb(start, price) for price in PRICES for start in starts]
+    found.append(max(depths, key=search.value))
     polished = [search.climb(rule, None) for rule in {rule.tobytes(): rule for rule in found}.values()]
     best = max(polished, key=search.value)
     return StopRule(tuple(map(tuple, best.tolist())), *search.outcome(best))

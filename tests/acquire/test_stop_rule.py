@@ -48,3 +48,13 @@ def test_least_cost_rule_reaches_the_answer_rate():
 def test_nothing_is_bought_where_calibration_is_too_small_to_certify():
     rule = rule_for(n_calibration=21)
     assert (rule.answered, rule.mean_cost) == (0, 0)
+
+
+def test_it_finds_the_one_depth_of_many_that_answers_within_the_cost():
+    steps = np.arange(21)[:, None] * np.ones((1, 500), dtype=np.int64)
+    confidence = np.where(steps >= 5, 0.99, 0.3)
+    wrong = np.random.default_rng(0).random(steps.shape) > confidence
+    paths = Paths(steps >= 0, 2**steps - 1, steps.astype(float), confidence, 0 * steps, wrong)
+    rule = choose_stop_rule(paths, Aim((0.1,) * 8, False, 0.1, False, 500, max_mean_cost=6))
+    assert rule.mean_cost == 5
+    assert rule.answered > 0.9
