@@ -15,7 +15,7 @@ class DiffusionModule(CompletionModule):
     network: Diffusion
 
     def __init__(
-        self, hidden_size: int = 128, steps: int = 6, learning_rate: float = 8e-3, weight_decay: float = 0.01
+        self, hidden_size: int = 64, steps: int = 6, learning_rate: float = 8e-3, weight_decay: float = 0.01
     ) -> None:
         """The diffusion model.
 

@@ -14,6 +14,7 @@ from lightning.fabric.plugins.io.checkpoint_io import CheckpointIO
 from lightning.fabric.plugins.io.torch_io import TorchCheckpointIO
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
 
 from routecert.errors import InputError
 from routecert.storage import atomic_path
@@ -48,6 +49,10 @@ def check_card(capability: tuple[int, int], name: str, architectures: list[str])
 def make_trainer(options: Mapping[str, Any]) -> Trainer:
     _quieten()
     options = {"enable_model_summary": False, **{k: v for k, v in options.items() if v is not None}}
+    callbacks = options.get("callbacks", [])
+    if options.get("enable_progress_bar", True) and not any(isinstance(c, ProgressBar) for c in callbacks):
+        # The default bar prints nothing to a batch job's log until training ends.
+        options["callbacks"] = [*callbacks, TQDMProgressBar(refresh_rate=20)]
     given = options.get("plugins", [])
     options["plugins"] = plugins = list(given) if isinstance(given, list) else [given]
     if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
@@ -83,6 +88,7 @@ def _quieten() -> None:
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
     for message in (
         "Checkpoint directory .* exists",
+        "The dirpath has changed",
         ".*LeafSpec",
         "Experiment logs directory",
         "No positive samples",

@@ -149,7 +149,7 @@ def test_real_tables_give_the_published_counts(real_ptbxl):
 
     data = PTBXL(str(real_ptbxl))
     cases, _ = _describe(real_ptbxl, data._task, "MI")
-    roles = data._assign(cases)
+    roles = data._assign(cases, [])
     assert (len(cases), cases.label.sum()) == (21_799, 5469)
     assert (len(roles["calibration"]), len(roles["evaluation"])) == (1942, 1904)
     assert cases.label[roles["evaluation"]].sum() == 454
