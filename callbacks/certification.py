@@ -14,7 +14,7 @@ from torch import distributed, nn
 
 from routecert import __version__
 from routecert.acquire import PolicyOptions
-from routecert.acquire.router import Block, Router
+from routecert.acquire.router import Block, Router, routing_device
 from routecert.callbacks.tracking import forgiving, log_certificate
 from routecert.certify import Certificate, CertificationOptions, issue_certificate
 from routecert.display import print_certificate
@@ -93,7 +93,9 @@ class CertificationCallback(Callback):
         if not routed:
             with ExitStack() as stack:
                 for stage, model in models.items():
-                    stack.enter_context(_ready_to_route(stage, model, _routing_device(trainer)))
+                    stack.enter_context(
+                        _ready_to_route(stage, model, routing_device(trainer.strategy.root_device))
+                    )
                 routed = self._route(trainer, cast(ReferenceModel, reference), key)
         if trainer.is_global_zero:
             self.certificate = issue_certificate(
@@ -115,7 +117,12 @@ class CertificationCallback(Callback):
 
         progress = trainer.is_global_zero and self.progress
         router = Router(
-            self.data, reference, self.completion, self.policy, _routing_device(trainer), progress
+            self.data,
+            reference,
+            self.completion,
+            self.policy,
+            routing_device(trainer.strategy.root_device),
+            progress,
         )
         # Every process must deploy the very same policy, whatever its own rounding would have tuned.
         records = trainer.strategy.broadcast(router.tune(self.certification, [self.policy]))
@@ -140,12 +147,6 @@ class CertificationCallback(Callback):
             },
             **self.provenance,
         }
-
-
-def _routing_device(trainer: Trainer) -> torch.device:
-    device = trainer.strategy.root_device
-    # Costs are summed in float64, which Apple's GPUs lack.
-    return device if device.type == "cuda" else torch.device("cpu")
 
 
 @contextmanager

@@ -22,6 +22,11 @@ from routecert.task import Task
 _NETWORK = "network."
 
 
+def write_checkpoint(path: Path, checkpoint: Mapping[str, Any]) -> None:
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        torch.save(checkpoint, file)
+
+
 def read_checkpoint(path: Path, remedy: str) -> dict[str, Any]:
     """Load onto the CPU, without running any code from the file."""
     try:
@@ -87,8 +92,7 @@ class FinishedModel:
             "units": {role: sorted(set(splits.units[role])) for role in (stage, "tuning")},
             **history,
         }
-        with atomic_path(path) as partial, partial.open("wb") as file:
-            torch.save({**checkpoint, "format_version": FORMAT_VERSION, "routecert": record}, file)
+        write_checkpoint(path, {**checkpoint, "format_version": FORMAT_VERSION, "routecert": record})
 
     @classmethod
     def load(cls, path: Path, stage: Stage) -> "FinishedModel":

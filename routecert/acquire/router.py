@@ -31,6 +31,11 @@ MAX_TUNING_CASES = 20_000  # more would slow the search for a stop rule, and bar
 Block = tuple[int, list[RoutedCases]]
 
 
+def routing_device(device: torch.device) -> torch.device:
+    # Costs are summed in float64, which Apple's GPUs lack.
+    return device if device.type == "cuda" else torch.device("cpu")
+
+
 class Router:
     """The two models, a noise bank and a data set, on one device."""
 
@@ -110,9 +115,10 @@ class Router:
                     bar.update(len(records) * sum(len(batch["case_id"]) for batch in batches))
                     continue
                 cases = self._embed(role, index, batches)
+                keys = case_keys(cases.case_id, self.options.seed).to(self.engine.device)
                 own.append((place, []))
                 for record, policy in zip(records, policies, strict=True):
-                    own[-1][1].append(self._route_block(record, policy, role, cases))
+                    own[-1][1].append(self._route_block(record, policy, role, cases, keys))
                     bar.update(len(cases))
         ordered = [routed for _, routed in sorted(chain(*gather(own)), key=lambda block: block[0])]
         family = [RoutedCases.join(parts) for parts in zip(*ordered, strict=True)]
@@ -151,9 +157,8 @@ class Router:
         return cases
 
     def _route_block(
-        self, record: PolicyRecord, policy: Policy, role: Role, cases: EmbeddedCases
+        self, record: PolicyRecord, policy: Policy, role: Role, cases: EmbeddedCases, keys: torch.Tensor
     ) -> RoutedCases:
-        keys = case_keys(cases.case_id, self.options.seed).to(self.engine.device)
         routes = self.engine.route(policy, cases.embeddings, cases.start, cases.available, keys)
         arrays = {field.name: getattr(routes, field.name).cpu().numpy() for field in fields(routes)}
         return RoutedCases(

@@ -16,8 +16,8 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
 
+from routecert.checkpoints import write_checkpoint
 from routecert.errors import InputError
-from routecert.storage import atomic_path
 
 
 class _AtomicCheckpoints(TorchCheckpointIO):
@@ -26,8 +26,7 @@ class _AtomicCheckpoints(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
-        with atomic_path(Path(path)) as partial, partial.open("wb") as file:
-            torch.save(checkpoint, file)
+        write_checkpoint(Path(path), checkpoint)
 
 
 def check_card(capability: tuple[int, int], name: str, architectures: list[str]) -> None:

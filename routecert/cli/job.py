@@ -16,7 +16,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from routecert.acquire import PolicyOptions
 from routecert.acquire.estimate import check_routing, check_weights
-from routecert.acquire.router import Router
+from routecert.acquire.router import Router, routing_device
 from routecert.callbacks.tracking import ForgivingLogger, WandbOptions, tracked
 from routecert.certify import CertificationOptions
 from routecert.checkpoints import FinishedModel
@@ -150,8 +150,7 @@ class Job:
 
     @cached_property
     def device(self) -> torch.device:
-        device = self.trainer(None).strategy.root_device
-        return device if device.type == "cuda" else torch.device("cpu")
+        return routing_device(self.trainer(None).strategy.root_device)
 
     def trainer(self, stage: Stage | None, callbacks: Sequence[Any] = (), **fixed: Any) -> Trainer:
         """A new Trainer for a stage, or with None a plain fp32 one that only shares the devices."""

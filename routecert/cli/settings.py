@@ -22,8 +22,10 @@ _STORED = (
     "trainer",
     "reference_trainer",
     "completion_trainer",
+    "policy",
+    "certification",
+    "wandb",
 )
-_STORED_TOO = ("policy", "certification", "wandb")
 _PATHS = ("data_dir", "cache_dir")
 # Where and how visibly training runs, as opposed to what it computes.
 PLACEMENT = ("accelerator", "devices", "strategy", "num_nodes", "plugins", "enable_progress_bar")
@@ -33,7 +35,7 @@ _NO_EFFECT = {*PLACEMENT, "enable_model_summary", "log_every_n_steps", "num_sani
 def plain(cli: Configuration, config: Namespace) -> dict[str, Any]:
     """What a run stores. It leaves out Lightning's own defaults, which later versions may rename."""
     dumped = yaml.safe_load(cli.parser.dump(config, skip_unset=False, format="yaml"))
-    stored = {"format_version": FORMAT_VERSION, **{key: dumped[key] for key in (*_STORED, *_STORED_TOO)}}
+    stored = {"format_version": FORMAT_VERSION, **{key: dumped[key] for key in _STORED}}
     defaults = inspect.signature(Trainer).parameters
     stored["trainer"] = {
         name: value
