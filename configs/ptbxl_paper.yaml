@@ -5,8 +5,8 @@ data:
   class_path: PTBXL
   init_args:
     batch_size: 128
-    tuning_share: 0.16
-    completion_share: 0.06
+    tuning_share: 0.15
+    completion_share: 0.07
     validated_tuning: true
 reference:
   encoder_width: 32

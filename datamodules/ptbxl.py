@@ -18,6 +18,7 @@ from routecert.datamodules.case_set import CaseSet, Rows
 from routecert.datamodules.draws import shuffled
 from routecert.datamodules.fetching import download_lock, fetch, fetch_all
 from routecert.datamodules.locating import find, given_folder, not_found
+from routecert.datamodules.matching import matched_sample
 from routecert.datamodules.role_data import RoleDataModule, Split
 from routecert.datamodules.source_entries import check_entries, names_in
 from routecert.datamodules.splitting import check_one_fold_per_unit, deal, first_of_each_unit
@@ -75,8 +76,8 @@ class PTBXL(RoleDataModule):
             training_folds: The folds of the reference, completion and tuning roles. The default is 1 to 8.
             tuning_share: The share of the training folds' patients that tune.
             completion_share: The share of the training folds' patients that fit the completion model.
-            validated_tuning: Tune only on patients whose records a cardiologist validated, like those of
-                folds 9 and 10. The other patients of the tuning share join the completion role.
+            validated_tuning: Tune on patients like those of folds 9 and 10: validated by a cardiologist, and
+                drawn to have the mix of diagnoses of all the training folds' patients.
             calibration_folds: The default is 9. Held-out roles that name the same fold divide its
                 patients equally.
             audit_folds: The default is no audit role.
@@ -150,12 +151,7 @@ class PTBXL(RoleDataModule):
         check_one_fold_per_unit(cases.unit, cases.fold, "patient")
         fold_of = cases.fold.astype(np.int64)
         training = np.flatnonzero(np.isin(fold_of, self.training_folds))
-        roles = deal(cases.unit, training, self.training_shares, self.split_seed)
-        unfit_to_tune = np.isin(
-            cases.unit[roles["tuning"]], cases.unit[np.isin(cases.case_id, unvalidated_ids)]
-        )
-        roles["completion"] = np.concatenate([roles["completion"], roles["tuning"][unfit_to_tune]])
-        roles["tuning"] = roles["tuning"][~unfit_to_tune]
+        roles = self._deal_training(cases, training, unvalidated_ids)
         roles |= {role: np.empty(0, dtype=np.int64) for role in self.held_out_folds}
         for fold in range(1, 11):
             shares = {role: 1.0 for role, folds in self.held_out_folds.items() if fold in folds}
@@ -167,6 +163,26 @@ class PTBXL(RoleDataModule):
             kept = first_of_each_unit(cases.unit, np.sort(rows)) if role in ROUTED_ROLES else rows
             roles[role] = kept[shuffled(cases.case_id[kept], self.split_seed, "cap")[: self.max_cases]]
         return roles
+
+    def _deal_training(self, cases: CaseSet, rows: Rows, unvalidated_ids: Sequence[str]) -> dict[Role, Rows]:
+        roles = deal(cases.unit, rows, self.training_shares, self.split_seed)
+        if not self.validated_tuning:
+            return roles
+        assert cases.extra_targets is not None
+        first = first_of_each_unit(cases.unit, rows)
+        patients, size = cases.unit[first], len(np.unique(cases.unit[roles["tuning"]]))
+        validated = ~np.isin(patients, cases.unit[np.isin(cases.case_id, unvalidated_ids)])
+        if validated.sum() < size:
+            raise InputError(
+                f"data.tuning_share asks for {size:,} patients, and the training folds have "
+                f"{validated.sum():,} validated ones. Lower it, or set data.validated_tuning to false."
+            )
+        # Folds 9 and 10 are validated and have the whole set's diagnoses. The validated patients of the
+        # other folds have fewer inferior infarctions, and would flatter lead I if drawn evenly.
+        chosen = matched_sample(patients, cases.extra_targets[first] > 0, validated, size, self.split_seed)
+        tunes = np.isin(cases.unit[rows], chosen)
+        others = {role: share for role, share in self.training_shares.items() if role != "tuning"}
+        return deal(cases.unit, rows[~tunes], others, self.split_seed) | {"tuning": rows[tunes]}
 
     def _root(self) -> Path:
         folder = given_folder(self.data_dir, _REMEDY)

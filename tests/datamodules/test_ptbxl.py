@@ -155,12 +155,19 @@ def test_real_tables_give_the_published_counts(real_ptbxl):
     assert cases.label[roles["evaluation"]].sum() == 454
 
 
-def test_validated_tuning_moves_the_other_patients_to_the_completion_role(tiny_ptbxl):
+def test_validated_tuning_swaps_the_other_patients_for_validated_ones(tiny_ptbxl):
     plain, strict = (
         PTBXL(str(tiny_ptbxl), tuning_share=0.6, validated_tuning=flag).splits.units for flag in (False, True)
     )
-    unvalidated = {unit for unit in plain["tuning"] if (int(unit) - 100) % 7 == 0}
-    assert unvalidated
-    assert set(strict["tuning"]) == set(plain["tuning"]) - unvalidated
-    assert set(strict["completion"]) == set(plain["completion"]) | unvalidated
-    assert strict["reference"] == plain["reference"]
+    assert any((int(unit) - 100) % 7 == 0 for unit in plain["tuning"])
+    assert not any((int(unit) - 100) % 7 == 0 for unit in strict["tuning"])
+    assert len(strict["tuning"]) == len(plain["tuning"])
+    training = ("reference", "completion", "tuning")
+    before, after = ({unit for role in training for unit in side[role]} for side in (plain, strict))
+    assert before == after
+
+
+def test_a_tuning_share_beyond_the_validated_patients_is_refused(tiny_ptbxl):
+    data = PTBXL(str(tiny_ptbxl), tuning_share=0.92, completion_share=0.03, validated_tuning=True)
+    with pytest.raises(InputError, match=r"tuning_share asks for .* validated ones"):
+        data.setup("fit")
