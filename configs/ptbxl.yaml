@@ -20,6 +20,6 @@ reference_trainer:
 policy:
   name: stop_on_confidence
   confidence: direct
-  max_mean_cost: 2.37
+  max_mean_cost: 2.4
 certification:
   target: label

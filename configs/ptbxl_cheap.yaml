@@ -1,3 +1,3 @@
 # Overlay on ptbxl: the most answers for under 40% of the full cost.
 policy:
-  max_mean_cost: 1.96
+  max_mean_cost: 1.97

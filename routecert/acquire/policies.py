@@ -182,17 +182,23 @@ class StopOnConfidence(FixedOrder):
     Attributes:
         cutoffs: By the number of sources observed (0 to M), then by emitted class or one for all
             classes. A cutoff of 0 always stops, and one above 1 never does.
+        give_up: Laid out in the same way. A case below it stops too, which leaves the money to cases that
+            are likelier to be answered. The default never gives up.
     """
 
     name = "stop_on_confidence"
     cutoffs: tuple[tuple[float, ...], ...]
+    give_up: tuple[tuple[float, ...], ...] = ((0.0,),)
 
     def unsettled(self, cases: Standing) -> Tensor:
         confidence, emitted = cases.probabilities.max(dim=1)
-        cutoffs = torch.tensor(self.cutoffs, dtype=torch.float64, device=confidence.device)
-        return (
-            confidence < cutoffs.expand(-1, cases.probabilities.shape[1])[cases.observed.sum(dim=1), emitted]
+        shape = len(self.cutoffs), cases.probabilities.shape[1]
+        place = cases.observed.sum(dim=1), emitted
+        low, high = (
+            torch.tensor(end, dtype=torch.float64, device=confidence.device).expand(shape)[place]
+            for end in (self.give_up, self.cutoffs)
         )
+        return (low <= confidence) & (confidence < high)
 
 
 class BuyEverything(FixedOrder):

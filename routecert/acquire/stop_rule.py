@@ -1,4 +1,4 @@
-"""Choosing, on tuning data, the cutoffs that stop buying.
+"""Choosing, on tuning data, the band of confidence in which a case goes on buying.
 
 The search predicts how many cases calibration would let a rule answer. It only steers: the certificate is
 tested afresh on calibration data, so a wrong prediction costs answers and never validity.
@@ -7,6 +7,7 @@ tested afresh on calibration data, so a wrong prediction costs answers and never
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +18,14 @@ from scipy.stats import binom
 Floats = NDArray[np.float64]
 ALWAYS, NEVER = 0.0, 2.0
 CUTOFFS_PER_STEP = 24
+TESTS_PER_CELL = 30
 STARTS_PER_PRICE = 4
 OBSERVED_WEIGHT = 0.2
 # Standard errors added to each estimated risk, since a rule that passes narrowly on tuning cases often fails
 # on calibration. Aiming at an answer rate takes less, or the rule would overshoot and pay for it.
-DOUBT, DOUBT_FOR_A_RATE = 1.5, 0.5
+DOUBT, DOUBT_FOR_A_RATE = 0.75, 0.5
+# The answered share that giving up must gain. On 2,000 tuning ECGs, smaller gains are mostly noise.
+GIVE_UP_MARGIN = 0.1
 MAX_CLASSES_WITH_OWN_CUTOFF = 3
 # The answered share given up to save the whole cost. Even the lowest is positive, so as not to pay for noise.
 PRICES = (0.02, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
@@ -54,24 +58,19 @@ class Aim:
 
 @dataclass(frozen=True)
 class StopRule:
+    give_up: tuple[tuple[float, ...], ...]
     cutoffs: tuple[tuple[float, ...], ...]
     answered: float  # predicted share
     mean_cost: float
 
 
 def choose_stop_rule(paths: Paths, aim: Aim) -> StopRule:
-    """Coordinate ascent at several prices of cost, then under the aim itself from each result."""
     search = _Search(paths, aim)
-    depths = [search.stopping_at(step) for step in range(len(paths.cost))]
-    found = [
-        search.climb(start, price)
-        for price in PRICES
-        for start in sorted(depths, key=partial(search.value, price=price))[-STARTS_PER_PRICE:]
-    ]
-    found.append(max(depths, key=search.value))
-    polished = [search.climb(rule, None) for rule in {rule.tobytes(): rule for rule in found}.values()]
-    best = max(polished, key=search.value)
-    return StopRule(tuple(map(tuple, best.tolist())), *search.outcome(best))
+    # Searched apart, because an early move that gives up can hide a better rule that never does.
+    plain, banded = search.best(may_give_up=False), search.best(may_give_up=True)
+    best = banded if search.value(banded, margin=GIVE_UP_MARGIN) > search.value(plain) else plain
+    give_up, cutoffs = (tuple(map(tuple, end)) for end in best.tolist())
+    return StopRule(give_up, cutoffs, *search.outcome(best))
 
 
 class _Search:
@@ -97,6 +96,7 @@ class _Search:
         sizes = np.arange(aim.n_calibration + 1)
         self.alphas, self.cell_row = np.unique(self.cell_alpha, return_inverse=True)
         self.allowed = np.stack([binom.ppf(level, sizes, alpha) - 1 for alpha in self.alphas])
+        self.tested_shares = np.arange(1, TESTS_PER_CELL + 1) / TESTS_PER_CELL
         self.grids = {
             (step, column): self._grid(step, column)
             for step, column in np.ndindex(steps, self.width)
@@ -119,14 +119,35 @@ class _Search:
         # Just off a round number, so that rounding cannot move a tied confidence across the cutoff.
         return np.unique([ALWAYS, *(inner.round(4) - 5e-5).clip(0), NEVER])
 
-    def stopping_at(self, step: int) -> Floats:
-        rule = np.full((len(self.paths.cost), self.width), ALWAYS)
-        rule[:step] = NEVER
-        return rule
+    def best(self, may_give_up: bool) -> Floats:
+        """Coordinate ascent at several prices of cost, then under the aim itself from each result."""
+        depths = [self.stopping_at(step) for step in range(len(self.paths.cost))]
+        found = [
+            self.climb(start, price, may_give_up)
+            for price in PRICES
+            for start in sorted(depths, key=partial(self.value, price=price))[-STARTS_PER_PRICE:]
+        ]
+        found.append(max(depths, key=self.value))
+        distinct = {rule.tobytes(): rule for rule in found}.values()
+        mended = (self._best_move(rule, may_give_up) for rule in distinct)
+        return max((self.climb(rule, None, may_give_up) for rule in mended), key=self.value)
 
-    def value(self, rule: Floats, price: float | None = None) -> tuple[float, float]:
+    def _best_move(self, rule: Floats, may_give_up: bool) -> Floats:
+        """Over all places at once: taken in turn, the first would mend a cost overrun by buying nothing."""
+        deepest = self._last_steps(rule).max()
+        near = (self._neighbours(rule, place, may_give_up) for place in self.grids if place[0] <= deepest)
+        return max(chain([rule], *near), key=self.value)
+
+    def stopping_at(self, step: int) -> Floats:
+        """A rule is an array (2, steps, classes): where to give up, and then the cutoffs."""
+        cutoffs = np.full((len(self.paths.cost), self.width), ALWAYS)
+        cutoffs[:step] = NEVER
+        return np.stack([np.zeros_like(cutoffs), cutoffs])
+
+    def value(self, rule: Floats, price: float | None = None, margin: float = 0.0) -> tuple[float, float]:
         """Higher is better: first the aim's constraint, then its objective. A price replaces both."""
         answered, cost = self.outcome(rule)
+        answered -= margin
         if price is not None:
             return 0.0, answered - price * cost / self.dearest
         if self.aim.min_answered is not None:
@@ -134,21 +155,27 @@ class _Search:
         excess = 0.0 if self.aim.max_mean_cost is None else max(cost - self.aim.max_mean_cost, 0.0)
         return -excess, answered - PRICES[0] * cost / self.dearest
 
-    def climb(self, rule: Floats, price: float | None) -> Floats:
+    def climb(self, rule: Floats, price: float | None, may_give_up: bool) -> Floats:
         for _ in range(4):
             before = rule
             for place in self.grids:
                 if place[0] > self._last_steps(rule).max():
                     break  # no case gets this far
-                rule = max([rule, *self._neighbours(rule, place)], key=partial(self.value, price=price))
+                near = self._neighbours(rule, place, may_give_up)
+                rule = max([rule, *near], key=partial(self.value, price=price))
             if rule is before:
                 break
         return rule
 
-    def _neighbours(self, rule: Floats, place: tuple[int, int]) -> Iterator[Floats]:
-        for cutoff in self.grids[place]:
+    def _neighbours(self, rule: Floats, place: tuple[int, int], may_give_up: bool) -> Iterator[Floats]:
+        (step, column), grid = place, self.grids[place]
+        low, high = rule[:, step, column]
+        bands = [(low if low < cutoff else 0.0, cutoff) for cutoff in grid]
+        if may_give_up:
+            bands += [(give_up, high) for give_up in grid[grid < high]]
+        for band in bands:
             changed = rule.copy()
-            changed[place] = cutoff
+            changed[:, step, column] = band
             yield changed
 
     def outcome(self, rule: Floats) -> tuple[float, float]:
@@ -160,15 +187,16 @@ class _Search:
         return self._seen[key]
 
     def _last_steps(self, rule: Floats) -> NDArray[np.int64]:
-        confident = self.paths.confidence >= rule.ravel()[self.slot]
-        return np.asarray((self.last | (self.paths.reached & confident)).argmax(axis=0))
+        low, high = (end.ravel()[self.slot] for end in rule)
+        stops = (self.paths.confidence < low) | (self.paths.confidence >= high)
+        return np.asarray((self.last | (self.paths.reached & stops)).argmax(axis=0))
 
     def _answered(self, ends: NDArray[np.int64]) -> float:
         """Sum over cells the expected share that a fixed sequence of tests would reach."""
         cell = self.cell.ravel()[ends]
         errors = np.append(0, self.error.ravel()[ends].cumsum())
         first = np.flatnonzero(np.diff(cell, prepend=-1))
-        taken = np.ceil(np.diff(first, append=self.n)[:, None] * np.linspace(0.1, 1, 10)).astype(int)
+        taken = np.ceil(np.diff(first, append=self.n)[:, None] * self.tested_shares).astype(int)
         risk = (errors[first[:, None] + taken] - errors[first, None] + 0.5) / (taken + 1)
         tested = taken * self.aim.n_calibration // self.n
         allowed = self.allowed[self.cell_row[cell[first], None], tested]

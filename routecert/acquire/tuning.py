@@ -69,7 +69,7 @@ class PolicyTuner:
                 f"No stop rule is expected to answer policy.min_answered = {aim.min_answered:g}. "
                 f"Using the nearest, at {rule.answered:.3f}."
             )
-        return StopOnConfidence(budget=budget, order=order, cutoffs=rule.cutoffs)
+        return StopOnConfidence(budget=budget, order=order, cutoffs=rule.cutoffs, give_up=rule.give_up)
 
     def _stand(self, observed: Tensor) -> Standing:
         key = torch.zeros_like(self.target)

@@ -60,10 +60,11 @@ class Oracle:
             return ()
         if policy.name == "stop_on_confidence":
             confidence, emitted = result.probabilities.max(dim=0)
-            cutoffs = policy.cutoffs[len(known)]
-            cutoff = cutoffs[emitted] if len(cutoffs) > 1 else cutoffs[0]
+            rows = (end[len(known) % len(end)] for end in (policy.give_up, policy.cutoffs))
+            give_up, cutoff = (row[emitted % len(row)] for row in rows)
+            self.near(float(confidence) - give_up)
             self.near(float(confidence) - cutoff)
-            if confidence >= cutoff:
+            if not give_up <= confidence < cutoff:
                 return ()
         elif policy.name != "buy_everything" and result.residual_size == 1:
             return ()

@@ -45,6 +45,26 @@ def test_least_cost_rule_reaches_the_answer_rate():
     assert rule.mean_cost < 2.2
 
 
+def test_it_gives_up_on_cases_that_buying_cannot_help():
+    """Only the more confident half is settled by the dear source, and the money suffices for that half."""
+    rng = np.random.default_rng(0)
+    first = rng.uniform(0.5, 0.7, 2000)
+    confidence = np.stack([0 * first + 0.5, first, np.where(first > 0.6, 0.98, 0.5)])
+    across = np.ones(confidence.shape, dtype=np.int64)
+    wrong = rng.random(confidence.shape) > confidence
+    paths = Paths(
+        across > 0, across * [[0], [1], [3]], across * [[0.0], [1], [5]], confidence, 0 * across, wrong
+    )
+    rule = choose_stop_rule(paths, Aim((0.1, 0.1), False, 0.1, False, 2000, max_mean_cost=3.1))
+    assert rule.give_up[1][0] == pytest.approx(0.6, abs=0.01)
+    assert rule.answered > 0.45
+    assert rule.mean_cost <= 3.1
+
+
+def test_it_never_gives_up_where_that_gains_little():
+    assert not np.any(rule_for(max_mean_cost=2.2).give_up)
+
+
 def test_nothing_is_bought_where_calibration_is_too_small_to_certify():
     rule = rule_for(n_calibration=21)
     assert (rule.answered, rule.mean_cost) == (0, 0)

@@ -43,6 +43,9 @@ def make_policy(name, task, **shared):
         shared["cutoffs"] = tuple(
             tuple(0.7 + 0.1 * ((i + c) % 3) for c in range(len(task.classes))) for i in range(count + 1)
         )
+        shared["give_up"] = tuple(
+            tuple(0.55 * ((i + c) % 3 == 1) for c in range(len(task.classes))) for i in range(count + 1)
+        )
     return kind(**shared)
 
 
