@@ -91,12 +91,11 @@ class CertificationCallback(Callback):
         key = self._routing_key(hashes)
         routed = trainer.strategy.broadcast(find_routed(self.run, key))
         if not routed:
+            device = routing_device(trainer.strategy.root_device)
             with ExitStack() as stack:
                 for stage, model in models.items():
-                    stack.enter_context(
-                        _ready_to_route(stage, model, routing_device(trainer.strategy.root_device))
-                    )
-                routed = self._route(trainer, cast(ReferenceModel, reference), key)
+                    stack.enter_context(_ready_to_route(stage, model, device))
+                routed = self._route(trainer, cast(ReferenceModel, reference), device, key)
         if trainer.is_global_zero:
             self.certificate = issue_certificate(
                 self.run, routed, self.certification, self._provenance(hashes)
@@ -108,7 +107,9 @@ class CertificationCallback(Callback):
                         log_certificate(logger.experiment, self.certificate, self.run)
         self.certificate = trainer.strategy.broadcast(self.certificate)
 
-    def _route(self, trainer: Trainer, reference: ReferenceModel, key: str | None) -> list[Path]:
+    def _route(
+        self, trainer: Trainer, reference: ReferenceModel, device: torch.device, key: str | None
+    ) -> list[Path]:
         def gather(own: list[Block]) -> Sequence[list[Block]]:
             everyone = [own] * trainer.world_size
             if trainer.world_size > 1:
@@ -116,14 +117,7 @@ class CertificationCallback(Callback):
             return everyone
 
         progress = trainer.is_global_zero and self.progress
-        router = Router(
-            self.data,
-            reference,
-            self.completion,
-            self.policy,
-            routing_device(trainer.strategy.root_device),
-            progress,
-        )
+        router = Router(self.data, reference, self.completion, self.policy, device, progress)
         # Every process must deploy the very same policy, whatever its own rounding would have tuned.
         records = trainer.strategy.broadcast(router.tune(self.certification, [self.policy]))
         family = router.route(records, ROUTED_ROLES, trainer.global_rank, trainer.world_size, gather)

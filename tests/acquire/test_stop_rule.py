@@ -4,22 +4,20 @@ import pytest
 from routecert.acquire.stop_rule import Aim, Paths, choose_stop_rule
 
 
+def two_purchases(confidence, emitted, wrong):
+    """Every case starts with nothing, then pays 1, then a further 4."""
+    across = np.ones(confidence.shape, dtype=np.int64)
+    return Paths(across > 0, across * [[0], [1], [3]], across * [[0.0], [1], [5]], confidence, emitted, wrong)
+
+
 def paths_of(n=2000, easy_share=0.5):
     """A source that costs 1 settles the easy cases, and a further 4 settles the rest."""
     rng = np.random.default_rng(0)
     easy = rng.random(n) < easy_share
     confidence = np.stack([np.full(n, 0.5), np.where(easy, 0.98, 0.6), np.full(n, 0.98)])
     confidence += rng.uniform(0, 0.01, (3, n))
-    across = np.ones((3, n), dtype=np.int64)
     wrong = rng.random((3, n)) > confidence
-    return Paths(
-        across > 0,
-        across * [[0], [1], [3]],
-        across * [[0.0], [1], [5]],
-        confidence,
-        rng.integers(2, size=(3, n)),
-        wrong,
-    )
+    return two_purchases(confidence, rng.integers(2, size=(3, n)), wrong)
 
 
 def rule_for(n_calibration=2000, **aim):
@@ -50,11 +48,8 @@ def test_it_gives_up_on_cases_that_buying_cannot_help():
     rng = np.random.default_rng(0)
     first = rng.uniform(0.5, 0.7, 2000)
     confidence = np.stack([0 * first + 0.5, first, np.where(first > 0.6, 0.98, 0.5)])
-    across = np.ones(confidence.shape, dtype=np.int64)
     wrong = rng.random(confidence.shape) > confidence
-    paths = Paths(
-        across > 0, across * [[0], [1], [3]], across * [[0.0], [1], [5]], confidence, 0 * across, wrong
-    )
+    paths = two_purchases(confidence, np.zeros(confidence.shape, dtype=np.int64), wrong)
     rule = choose_stop_rule(paths, Aim((0.1, 0.1), False, 0.1, False, 2000, max_mean_cost=3.1))
     assert rule.give_up[1][0] == pytest.approx(0.6, abs=0.01)
     assert rule.answered > 0.45
