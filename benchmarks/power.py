@@ -15,7 +15,7 @@ from mapie.risk_control import BinaryClassificationController
 from tqdm import trange
 
 from routecert.certify import certify_table, load_run
-from routecert.certify.ladders import Sample, best_single, climb
+from routecert.certify.procedures.ladders import Sample, best_single, climb
 from routecert.run_folder import RunFolder
 
 ALPHA = DELTA = 0.1

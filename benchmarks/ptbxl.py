@@ -18,9 +18,10 @@ import numpy as np
 import pandas
 from matplotlib.figure import Figure
 
+from benchmarks.finished import router_of
 from routecert.acquire import PolicyOptions
 from routecert.certify import CertificationOptions, certify, load_run
-from routecert.cli.job import Job
+from routecert.cli.configuration import Configuration
 from routecert.run_folder import RunFolder
 from routecert.study.resplits import Resplits, resplit
 
@@ -34,8 +35,10 @@ Setting = tuple[PolicyOptions, CertificationOptions]
 
 
 def settings() -> dict[str, Setting]:
-    jobs = {name: Job("fit", ["--config=ptbxl", f"--config={name}"]) for name in CONFIGS}
-    found = {name: (job.policy, job.certification) for name, job in jobs.items()}
+    pipelines = {
+        name: Configuration("fit", ["--config=ptbxl", f"--config={name}"]).pipeline() for name in CONFIGS
+    }
+    found = {name: (pipeline.policy, pipeline.certification) for name, pipeline in pipelines.items()}
     (ours, test), (paper, split) = found["ptbxl"], found["ptbxl_paper"]
     free = replace(ours, max_mean_cost=None)
     found["paper's routing, our test"] = paper, test
@@ -49,11 +52,10 @@ def settings() -> dict[str, Setting]:
 def measure(runs: list[Path]) -> tuple[dict[str, list[Resplits]], dict[str, list[dict]]]:
     redrawn, fixed = defaultdict(list), defaultdict(list)
     for run in runs:
-        job = Job("test", [f"--run_dir={run}", "--trainer.enable_progress_bar=false"])
-        job.prepare()
+        pipeline = Configuration("test", [f"--run_dir={run}"]).pipeline()
         embedded = {}  # the encoders take most of the time, and no setting changes their output
         for name, (policy, test) in settings().items():
-            router = job.router(policy)
+            router = router_of(pipeline, policy)
             router.embedded = embedded
             family = router.route(router.tune(test, [policy]), ROLES)
             redrawn[name].append(resplit(family, test))
@@ -139,7 +141,10 @@ def plot(redrawn: dict[str, list[Resplits]], path: Path) -> None:
 def replay(run: Path) -> None:
     """Send the raw evaluation records through a bundle in a fresh process."""
     certificate, (cases,) = load_run(RunFolder(run))
-    cases, data_dir = cases.of_role("evaluation"), Path(Job("test", [f"--run_dir={run}"]).data.data_dir)
+    cases, data_dir = (
+        cases.of_role("evaluation"),
+        Path(Configuration("test", [f"--run_dir={run}"]).pipeline().data.data_dir),
+    )
     files = pandas.read_csv(data_dir / "ptbxl_database.csv", index_col="ecg_id").filename_lr
     records = [data_dir / files[int(case)] for case in cases.case_id]
     program = [sys.executable, Path(__file__).parents[1] / "train.py"]

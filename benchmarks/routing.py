@@ -28,9 +28,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 CHECKOUT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(CHECKOUT))
 
-from routecert.acquire.engine import Engine, case_keys, full_precision  # noqa: E402
-from routecert.acquire.foresight import Foresight  # noqa: E402
-from routecert.acquire.policies import LookAhead  # noqa: E402
+from routecert.acquire.engine import Engine, case_keys  # noqa: E402
+from routecert.acquire.policies.gain import LookAhead  # noqa: E402
+from routecert.acquire.predictor import CompletingPredictor  # noqa: E402
+from routecert.networks.precision import full_precision  # noqa: E402
 from tests.acquire.worlds import World, groups_of, make_task  # noqa: E402
 
 aten = torch.ops.aten
@@ -79,8 +80,10 @@ def measure(
     start = time.perf_counter()
     expected = world.oracle_routes(policy, few, track_ties=False)
     oracle = (time.perf_counter() - start) / len(expected)
-    foresight = Foresight(world.reference.to(device), world.completion.to(device), world.bank.to(device))
-    engine, cases = Engine(world.task, foresight), tuple(part.to(device) for part in cases)
+    predictor = CompletingPredictor(
+        world.reference.to(device), world.completion.to(device), world.bank.to(device)
+    )
+    engine, cases = Engine(world.task, predictor), tuple(part.to(device) for part in cases)
     with MatmulLog() as log:
         routes = engine.route(policy, *cases)
     # Alternating keeps a change in the machine's load out of the ratio.
@@ -100,23 +103,23 @@ def measure(
 
 
 def default_benchmark(run_dir: Path, device: torch.device, n_cases: int) -> dict[str, float]:
-    from routecert.acquire.embedding import embed
-    from routecert.cli.job import Job
+    from benchmarks.finished import router_of
+    from routecert.cli.configuration import Configuration
+    from routecert.networks.embedding import embed
 
     if not (run_dir / "checkpoints/completion/model.ckpt").exists():
         fit = [sys.executable, CHECKOUT / "train.py", "fit", "--run_dir", run_dir, "--wandb.mode", "disabled"]
         subprocess.run(fit, check=True, stdout=sys.stderr)
-    job = Job("test", ["--run_dir", str(run_dir), "--trainer.accelerator", "cpu"])
-    job.prepare()
-    foresight = job.router(job.policy).engine.foresight
-    world = World(job.data.task, foresight.reference, foresight.completion, foresight.bank)
-    held = embed(world.reference, world.task, job.data.loader("calibration"), torch.device("cpu"))
+    pipeline = Configuration("test", [f"--run_dir={run_dir}"]).pipeline()
+    predictor = router_of(pipeline, pipeline.policy).engine.predictor
+    world = World(pipeline.data.task, predictor.reference, predictor.completion, predictor.bank)
+    held = embed(world.reference, world.task, pipeline.data.loader("calibration"), torch.device("cpu"))
     whole = held.embeddings, held.start, held.available, case_keys(held.case_id, 0)
     cases = tuple(part[:n_cases] for part in whole)
-    policy = LookAhead(tolerance=job.policy.tolerance)
+    policy = LookAhead(tolerance=pipeline.policy.tolerance)
     print(
-        f"M = {len(world.task.sources)}, J = {job.policy.hypotheticals}, "
-        f"K = {job.policy.completions}, {len(cases[0])} cases"
+        f"M = {len(world.task.sources)}, J = {pipeline.policy.hypotheticals}, "
+        f"K = {pipeline.policy.completions}, {len(cases[0])} cases"
     )
     print(f"{world.reference.shape}\n{world.completion.shape}\n{device}, {torch.get_num_threads()} threads")
     cpu = world.engine()

@@ -1,4 +1,4 @@
-"""Certification as a Lightning callback, and its logging."""
+"""Certification as a Lightning callback."""
 
 from routecert.callbacks.certification import CertificationCallback
 

@@ -2,14 +2,16 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from routecert.storage import hash_json
-from routecert.task import Task
+from routecert.datamodules.roles.masking import as_patterns
+from routecert.errors import InputError
+from routecert.store.files import hash_json
+from routecert.task import Source, SourceFormat, Task
 
 Rows = NDArray[np.int64]
 NO_LABEL = -1
@@ -58,6 +60,56 @@ class CaseSet:
     extra_targets: NDArray[np.float32] | None = None
     attributes: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)
     notes: Sequence[str] = ()
+
+    @classmethod
+    def from_arrays(
+        cls,
+        sources: Sequence[Source],
+        values: Mapping[str, ArrayLike],
+        label: ArrayLike,
+        unit: ArrayLike | None = None,
+    ) -> "CaseSet":
+        """Cases from an array per source: (n, features), or (n, channels, time). NaN makes a source absent.
+
+        Args:
+            sources: Their names, costs and prerequisites. The arrays give their shapes.
+            values: By source name.
+            label: (n,) each case's class, as a name or a whole number.
+            unit: (n,) the patient or subject. Without it, the cases must be independent.
+        """
+        classes, codes = np.unique(np.asarray(label), return_inverse=True)
+        case_id = np.arange(1, len(codes) + 1).astype(str)
+        units = case_id if unit is None else np.asarray(unit).astype(str)
+        arrays = [np.asarray(values.get(source.name, ()), dtype=np.float32) for source in sources]
+        for name, array in [("unit", units[..., None]), *zip((s.name for s in sources), arrays, strict=True)]:
+            if array.ndim < 2 or (len(array),) != codes.shape:
+                raise InputError(
+                    f"{name!r} has the shape {array.shape}, and the labels {codes.shape}. "
+                    "Give one row per case."
+                )
+        if "nan" in classes.astype(str) or "nan" in units:
+            raise InputError("A label or a unit is NaN. Give each case its own, or leave those cases out.")
+        shapes, rows = (
+            [array.shape[1:] for array in arrays],
+            [array.reshape(len(codes), -1) for array in arrays],
+        )
+        forms = (SourceFormat("vector" if len(shape) == 1 else "series", shape) for shape in shapes)
+        task = Task(
+            tuple(replace(s, format=form) for s, form in zip(sources, forms, strict=True)),
+            tuple(map(str, classes)),
+        )
+        present = as_patterns(np.stack([np.isfinite(row).all(axis=1) for row in rows], axis=1))
+        joined = np.nan_to_num(np.concatenate(rows, axis=1), posinf=0, neginf=0)
+        return cls(
+            task,
+            joined,
+            hashlib.sha256(joined.tobytes()).hexdigest(),
+            side_by_side(shapes),
+            case_id,
+            units,
+            codes,
+            present,
+        )
 
     def __len__(self) -> int:
         return len(self.case_id)

@@ -9,11 +9,13 @@ import numpy as np
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from routecert.datamodules.batches import RoleCases, already_collated
 from routecert.datamodules.case_set import NO_LABEL, CaseSet, Rows
-from routecert.datamodules.masking import Masking, MaskingKind, without_orphans
+from routecert.datamodules.roles.batches import RoleCases, already_collated
+from routecert.datamodules.roles.masking import Masking, MaskingKind, without_orphans
 from routecert.errors import InputError
+from routecert.parts import Configured
 from routecert.protocols import Batch
+from routecert.ranges import Count, Whole, check_ranges
 from routecert.splits import ROUTED_ROLES, Population, Role, SplitRecord
 from routecert.task import Task
 
@@ -34,7 +36,7 @@ class _Roles:
     cases: Mapping[Role, RoleCases]
 
 
-class RoleDataModule(LightningDataModule):
+class RoleDataModule(Configured, LightningDataModule):
     """A data set divided into roles. A subclass gives `read` and `split`."""
 
     NO_RETRAINING: ClassVar[frozenset[str]] = frozenset(
@@ -45,8 +47,8 @@ class RoleDataModule(LightningDataModule):
     def __init__(
         self,
         *,
-        batch_size: int = 256,
-        split_seed: int = 0,
+        batch_size: Count = 256,
+        split_seed: Whole = 0,
         costs: dict[str, float] | None = None,
         masking: MaskingKind = "cold",
         mask_rates: float | dict[str, float] | None = None,
@@ -54,7 +56,7 @@ class RoleDataModule(LightningDataModule):
         mask_seed: int = 0,
         buy_masked: bool = True,
         memory_gb: float = 2.0,
-        num_workers: int = 2,
+        num_workers: Whole = 2,
     ) -> None:
         """Check the options. No file is read before `prepare_data` or `setup`.
 
@@ -73,25 +75,20 @@ class RoleDataModule(LightningDataModule):
             num_workers: Processes that read a streamed role.
         """
         super().__init__()
-        for name, value, least in (
-            ("batch_size", batch_size, 1),
-            ("split_seed", split_seed, 0),
-            ("memory_gb", memory_gb, 0),
-            ("num_workers", num_workers, 0),
-        ):
-            if not value >= least:
-                raise InputError(f"data.{name} is {value}. Give {least} or more.")
+        check_ranges("data.", RoleDataModule.__init__, locals())
+        if not memory_gb >= 0:
+            raise InputError(f"data.memory_gb is {memory_gb}. Give 0 or more.")
         self.batch_size, self.split_seed, self.costs = batch_size, split_seed, dict(costs or {})
         self.masking = Masking(masking, mask_rates, mask_patterns, mask_seed, buy_masked)
         self.memory_gb, self.num_workers = memory_gb, num_workers
 
     def read(self) -> CaseSet:
         """Every case, whatever its role."""
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} lacks `read`, so it cannot be a data set. Add that member.")
 
     def split(self, cases: CaseSet) -> Split:
         """Give the cases their roles, from `split_seed` alone."""
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} lacks `split`. Add that member, or subclass UnitDataModule.")
 
     def prepare_data(self) -> None:
         self.setup()

@@ -6,10 +6,11 @@ from typing import Any, Literal
 import numpy as np
 
 from routecert.datamodules.case_set import CaseSet, Rows
-from routecert.datamodules.masking import as_bits, without_orphans
 from routecert.datamodules.role_data import RoleDataModule, Split
-from routecert.datamodules.splitting import FOLDS, checked_shares, split_by_unit
+from routecert.datamodules.roles.masking import as_bits, without_orphans
+from routecert.datamodules.roles.splitting import FOLDS, checked_shares, split_by_unit
 from routecert.errors import InputError
+from routecert.ranges import check_ranges
 from routecert.splits import POPULATION_ROLES, Population
 
 PopulationKind = Literal["new_units", "these_units"]
@@ -38,9 +39,9 @@ class Sampling:
 
 
 class UnitDataModule(RoleDataModule):
-    """A subclass gives `read`, and `sampling` by the time that `read` returns."""
+    """Deals whole units to the roles. A subclass gives `read`, which may also set `sampling`."""
 
-    sampling: Sampling
+    sampling = Sampling("case", "unit")
 
     def __init__(
         self,
@@ -66,8 +67,7 @@ class UnitDataModule(RoleDataModule):
             cache_dir: Where parsed data is kept. The default is $ROUTECERT_CACHE or ~/.cache/routecert.
         """
         super().__init__(**kwargs)
-        if population not in (None, "new_units", "these_units"):
-            raise InputError(f"data.population is {population!r}. Choose new_units or these_units.")
+        check_ranges("data.", UnitDataModule.__init__, locals())
         self.data_dir, self.cache_dir = data_dir, cache_dir
         self.population, self.shares, self.complete_only = population, checked_shares(shares), complete_only
 

@@ -1,6 +1,7 @@
 """What training a completion model takes, whichever kind it is."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 
 import torch
@@ -8,9 +9,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchmetrics import MeanMetric, MeanSquaredError
 
-from routecert.acquire.embedding import EmbeddedCases
 from routecert.models.stage import StageModule
 from routecert.networks.completion import CompletionNetwork
+from routecert.networks.embedding import EmbeddedCases
 from routecert.task import Task
 
 BATCH_SIZE = 128
@@ -53,14 +54,15 @@ class CompletionModule(StageModule):
     stage = "completion"
     network: CompletionNetwork
 
+    @abstractmethod
     def make_network(self, n_sources: int, embedding_size: int) -> CompletionNetwork:
-        raise NotImplementedError
+        """A new, untrained network."""
 
+    @abstractmethod
     def objective(
         self, embeddings: Tensor, observed: Tensor, present: Tensor, generator: torch.Generator | None
     ) -> Tensor:
         """(n,): the loss on the sources that are present and not observed."""
-        raise NotImplementedError
 
     def build(self, task: Task, embedding_size: int) -> None:
         self.network = self.make_network(len(task.sources), embedding_size)

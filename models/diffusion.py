@@ -7,6 +7,7 @@ from torch import Tensor
 
 from routecert.models.completion import CompletionModule
 from routecert.networks.completion import CompletionShape, Diffusion
+from routecert.ranges import Count, NotNegative, Positive
 
 
 class DiffusionModule(CompletionModule):
@@ -15,7 +16,11 @@ class DiffusionModule(CompletionModule):
     network: Diffusion
 
     def __init__(
-        self, hidden_size: int = 64, steps: int = 6, learning_rate: float = 8e-3, weight_decay: float = 0.01
+        self,
+        hidden_size: Count = 64,
+        steps: Count = 6,
+        learning_rate: Positive = 8e-3,
+        weight_decay: NotNegative = 0.01,
     ) -> None:
         """The diffusion model.
 

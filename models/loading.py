@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from routecert.checkpoints import FinishedModel
 from routecert.protocols import ReferenceModel, RoleData
+from routecert.store.checkpoints import FinishedModel
 
 
 def load_reference(path: str | Path, data: RoleData) -> ReferenceModel:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from scipy.optimize import minimize_scalar
@@ -10,10 +11,12 @@ from torch.nn import functional
 from torchmetrics import MeanMetric
 from torchmetrics.classification import MulticlassAccuracy, MulticlassAUROC
 
-from routecert.acquire.embedding import EmbeddedCases, encode_present
 from routecert.models.stage import StageModule
-from routecert.networks.reference import ReferenceNetwork, ReferenceShape
+from routecert.networks.embedding import EmbeddedCases, encode_present
+from routecert.networks.encoders.base import ReferenceShape
+from routecert.networks.reference import ReferenceNetwork
 from routecert.protocols import Batch
+from routecert.ranges import BelowOne, Count, NotNegative, Positive
 from routecert.task import Task
 
 DROPOUT_DRAWS = 4  # masks per case and step; the head is cheap beside the encoders
@@ -27,14 +30,15 @@ class ReferenceModule(StageModule):
 
     def __init__(
         self,
-        encoder_width: int = 64,
-        embedding_size: int = 8,
-        hidden_size: int = 64,
-        dropout: float = 0.1,
-        source_dropout: float = 0.3,
-        extra_target_weight: float = 0.25,
-        learning_rate: float = 5e-3,
-        weight_decay: float = 0.05,
+        encoder_width: Count = 64,
+        embedding_size: Count = 8,
+        hidden_size: Count = 64,
+        dropout: BelowOne = 0.1,
+        source_dropout: BelowOne = 0.3,
+        extra_target_weight: NotNegative = 0.25,
+        learning_rate: Positive = 5e-3,
+        weight_decay: NotNegative = 0.05,
+        encoders: dict[str, Any] | None = None,
     ) -> None:
         """The reference model.
 
@@ -47,15 +51,18 @@ class ReferenceModule(StageModule):
             extra_target_weight: The weight of each extra target, such as PTB-XL's other diagnoses.
             learning_rate: AdamW's peak rate, after a warm-up and before a cosine decay.
             weight_decay: AdamW's weight decay.
+            encoders: By source name, an encoder in place of the one that its format picks: vector, series,
+                ecg, or the class path of your own `Encoder`, alone or with `init_args`.
         """
         super().__init__()
-        self.save_hyperparameters(logger=False)
+        self.save_hyperparameters(logger=False, ignore="encoders")
         self.check_options()
         self.shape = ReferenceShape(encoder_width, embedding_size, hidden_size, dropout)
+        self.encoders = encoders
         self.source_dropout, self.extra_target_weight = source_dropout, extra_target_weight
 
     def build(self, task: Task, n_extra_targets: int = 0) -> None:
-        self.network = ReferenceNetwork(task, self.shape)
+        self.network = ReferenceNetwork(task, self.shape, self.encoders)
         self.learn_structure(task)
         probed = task.sources if n_extra_targets and self.extra_target_weight else ()
         self.probes = nn.ModuleList(nn.Linear(self.shape.embedding_size, n_extra_targets) for _ in probed)
@@ -69,7 +76,7 @@ class ReferenceModule(StageModule):
     def fit_normalisation(self, batches: Iterable[Batch]) -> None:
         for batch in batches:
             for name, present in zip(self.network.task.names, batch["present"].T, strict=True):
-                self.network.encoder(name).observe(batch["sources"][name][present])
+                self.network.encoder(name).observe(self.network.inputs(name, batch["sources"])[present])
 
     def fit_temperature(self, tuning: EmbeddedCases) -> None:
         self.network.temperature.fill_(1.0)

@@ -8,13 +8,15 @@ from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-from routecert.acquire.market import requirements
 from routecert.errors import InputError
-from routecert.storage import FORMAT_VERSION
+from routecert.networks.masks import prerequisite_masks
+from routecert.parts import Configured
+from routecert.ranges import check_ranges
+from routecert.store.files import FORMAT_VERSION
 from routecert.task import Task
 
 
-class StageModule(LightningModule):
+class StageModule(Configured, LightningModule):
     """Holds only options until it is built for a task, so that a config needs no linked sizes."""
 
     stage: str
@@ -22,15 +24,13 @@ class StageModule(LightningModule):
     _mandatory: Tensor
 
     def check_options(self) -> None:
-        for name, value in self.hparams.items():
-            high = 1 if name.endswith("dropout") else math.inf
-            may_be_zero = name.endswith(("dropout", "weight", "decay"))
-            if not (0 <= value < high and (value > 0 or may_be_zero)):
-                span = ("of 0 or more" if may_be_zero else "above 0") + " and below 1" * (high == 1)
-                raise InputError(f"{self.stage}.{name} is {value}. Give a finite number {span}.")
+        """Hold the saved hyperparameters to the ranges in the constructors' annotations."""
+        for kind in type(self).__mro__:
+            if kind.__module__.startswith("routecert.models."):
+                check_ranges(f"{self.stage}.", kind.__init__, self.hparams)  # type: ignore[misc]
 
     def learn_structure(self, task: Task) -> None:
-        self.register_buffer("_requirements", requirements(task), persistent=False)
+        self.register_buffer("_requirements", prerequisite_masks(task), persistent=False)
         mandatory = torch.tensor([source.mandatory for source in task.sources])
         self.register_buffer("_mandatory", mandatory, persistent=False)
 
@@ -45,8 +45,8 @@ class StageModule(LightningModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer = torch.optim.AdamW(
             self.parameters(),
-            self.hparams["learning_rate"],
-            weight_decay=self.hparams["weight_decay"],
+            self.hparams.get("learning_rate", 8e-3),
+            weight_decay=self.hparams.get("weight_decay", 0.01),
             foreach=True,
         )
         steps = self.trainer.estimated_stepping_batches

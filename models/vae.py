@@ -5,6 +5,7 @@ from torch import Tensor
 
 from routecert.models.completion import CompletionModule
 from routecert.networks.completion import CompletionShape, ConditionalVAE
+from routecert.ranges import Count, NotNegative, Positive
 
 
 class VAEModule(CompletionModule):
@@ -14,11 +15,11 @@ class VAEModule(CompletionModule):
 
     def __init__(
         self,
-        hidden_size: int = 64,
-        latent_size: int = 8,
-        noise_variance: float = 0.25,
-        learning_rate: float = 8e-3,
-        weight_decay: float = 0.01,
+        hidden_size: Count = 64,
+        latent_size: Count = 8,
+        noise_variance: Positive = 0.25,
+        learning_rate: Positive = 8e-3,
+        weight_decay: NotNegative = 0.01,
     ) -> None:
         """The conditional VAE.
 

@@ -1,3 +1,12 @@
 """RouteCert: buy inputs case by case, and certify the error rate at each pattern of inputs."""
 
+from typing import TYPE_CHECKING
+
+from routecert.lazy import imported_on_use
+
+if TYPE_CHECKING:
+    from routecert.pipeline import Pipeline, Run
+
 __version__ = "0.1.0"
+__all__ = ["Pipeline", "Run"]
+__getattr__ = imported_on_use(Pipeline="routecert.pipeline", Run="routecert.pipeline")

@@ -1,19 +1,17 @@
 """Routed cases: all that certificates and studies need, as plain arrays."""
 
 import json
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from routecert.errors import InputError
 from routecert.splits import Population, Role
-from routecert.storage import FORMAT_VERSION, atomic_path, check_format
+from routecert.store.files import FORMAT_VERSION, check_format, read_npz, write_npz
+from routecert.store.formats import from_plain, to_plain
 from routecert.task import Task
 
 NO_TARGET = -1
@@ -57,7 +55,7 @@ class RoutedCases:
     terminal: NDArray[np.int64]  # (n,)
     cost: NDArray[np.float64]  # (n,) mandatory and bought sources; the initial mask is free
     probabilities: NDArray[np.float64]  # (n, classes) NaN where a model failed: never an answer
-    residual_size: NDArray[np.int64]  # (n,) |L| at the terminal pattern
+    residual_size: NDArray[np.int64]  # (n,) |L| at the end; with no completions, every class
     reference: NDArray[np.int64]  # (n,) the decision with every source, or NO_TARGET
     label: NDArray[np.int64]  # (n,) the true class, or NO_TARGET
     attributes: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)  # (n,) each; for reports only
@@ -90,33 +88,22 @@ class RoutedCases:
 
     def save(self, path: Path) -> None:
         """Write an NPZ file with no pickle in it. The same cases give the same bytes."""
-        header = {
-            "format_version": FORMAT_VERSION,
-            "task": self.task.to_json(),
-            "policy": asdict(self.policy),
-            "population": asdict(self.population),
-        }
+        described = {"task": self.task, "policy": self.policy, "population": self.population}
+        header = {"format_version": FORMAT_VERSION, **to_plain(described)}
         arrays = {name: getattr(self, name) for name in _COLUMNS}
         arrays |= {_ATTRIBUTE + name: values for name, values in self.attributes.items()}
-        with atomic_path(path) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, header=json.dumps(header, allow_nan=False), **arrays)
+        write_npz(path, {"header": json.dumps(header, allow_nan=False), **arrays})
 
     @classmethod
     def load(cls, path: Path) -> "RoutedCases":
-        try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                arrays = dict(stored)
+        with read_npz(path, "Run `routecert certify` to route again.") as arrays:
             header = json.loads(str(arrays["header"]))
             columns = {name: arrays[name] for name in _COLUMNS}
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(
-                f"Cannot read the routed cases in {path} ({error}). Run `routecert certify` to route again."
-            ) from None
         check_format(header, path)
         return cls(
             Task.from_json(header["task"]),
-            PolicyRecord(**header["policy"]),
-            Population(**header["population"]),
+            from_plain(PolicyRecord, header["policy"]),
+            from_plain(Population, header["population"]),
             **columns,
             attributes={k.removeprefix(_ATTRIBUTE): v for k, v in arrays.items() if k.startswith(_ATTRIBUTE)},
         )

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from routecert.errors import InputError
-from routecert.storage import read_json, write_json
+from routecert.store.files import read_json, write_json
+from routecert.store.formats import Stored
 
 Role = Literal["reference", "completion", "tuning", "calibration", "audit", "evaluation", "unseen"]
 REQUIRED_ROLES: tuple[Role, ...] = ("reference", "completion", "tuning", "calibration", "evaluation")
@@ -40,7 +41,7 @@ class Population:
 
 
 @dataclass(frozen=True)
-class SplitRecord:
+class SplitRecord(Stored):
     """Which case and unit went to which role. It cannot be built from roles that overlap.
 
     Attributes:
@@ -78,20 +79,6 @@ class SplitRecord:
                     f"The {unit} {repeat[0]!r} has several cases in the {role} role, and they are not "
                     f"independent. Keep one case per {unit}, or certify for these {unit}s only."
                 )
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "data_hash": self.data_hash,
-            "population": asdict(self.population),
-            "notes": list(self.notes),
-            "case_ids": {role: list(ids) for role, ids in self.case_ids.items()},
-            "units": {role: list(units) for role, units in self.units.items()},
-        }
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "SplitRecord":
-        population = Population(**stored["population"])
-        return cls(stored["case_ids"], stored["units"], stored["data_hash"], population, stored["notes"])
 
 
 def keep_splits(path: Path, splits: SplitRecord) -> None:

@@ -5,11 +5,11 @@ A *pattern* is a set of sources, held as an integer whose bit `i` stands for sou
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, Literal
 
 from routecert.errors import InputError
+from routecert.store.formats import Stored
 
 MAX_SOURCES = 62  # a pattern must fit a signed 64-bit integer
 MAX_CLASSES = 1000
@@ -21,7 +21,7 @@ class SourceFormat:
     """One case's value of a source, as float32 and before any normalisation.
 
     Attributes:
-        kind: Picks the encoder. A `vector` is (features,); `series` and `ecg` are (channels, time).
+        kind: Picks the default encoder. A `vector` is (features,); `series` and `ecg` are (channels, time).
         shape: The value's shape.
         channels: The name of each column, channel or lead, where they have names.
         categories: For each categorical column, the values seen in the training roles. The vector
@@ -30,7 +30,7 @@ class SourceFormat:
         unit: The physical unit, where known.
     """
 
-    kind: Literal["vector", "series", "ecg"] = "vector"
+    kind: str = "vector"
     shape: tuple[int, ...] = (1,)
     channels: tuple[str, ...] = ()
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(Stored):
     """The sources and the class names of one problem."""
 
     sources: tuple[Source, ...]
@@ -151,20 +151,3 @@ class Task:
         """The pattern with everything that its sources require, directly or not."""
         required = self.pattern_of(name for i in self.members(pattern) for name in self.sources[i].requires)
         return pattern if required & ~pattern == 0 else self.with_prerequisites(pattern | required)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Task":
-        def source(entry: Mapping[str, Any]) -> Source:
-            form = dict(entry["format"])
-            form.update(
-                shape=tuple(form["shape"]),
-                channels=tuple(form["channels"]),
-                categories={column: tuple(values) for column, values in form["categories"].items()},
-            )
-            requires = tuple(entry["requires"])
-            return Source(entry["name"], entry["cost"], requires, entry["mandatory"], SourceFormat(**form))
-
-        return cls(tuple(map(source, stored["sources"])), tuple(stored["classes"]))

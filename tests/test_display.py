@@ -1,7 +1,7 @@
 import pytest
 
 from routecert.certify import CertificationOptions, certify, certify_table, load_run
-from routecert.display import pattern_rows, print_certificate
+from routecert.report.terminal import pattern_rows, print_certificate
 from tests.certify.synthetic import certified_run, random_cases
 
 

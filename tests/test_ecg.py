@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from routecert.ecg import read_leads
 from routecert.errors import InputError
+from routecert.readers.ecg import read_leads
 from tests.datamodules.tiny import write_record
 
 SIGNALS = np.arange(30).reshape(3, 10) / 10

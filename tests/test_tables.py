@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from routecert.errors import InputError
-from routecert.tables import canonical, iter_table, read_table, write_csv
+from routecert.readers.tables import canonical, iter_table, read_table, write_csv
 
 CLEAN = "name,value,ok\nNA,0.5,1\n01,1234.25,0\né,-2,1\n"
 VARIANTS = {

@@ -1,16 +1,18 @@
-"""Figures that describe a task and its models. They back no guarantee."""
+"""Numbers that describe a task and its models. They back no guarantee."""
 
 import torch
 from torch import Tensor
 
-from routecert.acquire.embedding import EmbeddedCases
-from routecert.acquire.engine import Engine, full_precision
-from routecert.acquire.market import Groups, Standing
+from routecert.acquire.engine import Engine
+from routecert.acquire.market import Groups
+from routecert.acquire.state import CaseState
+from routecert.networks.embedding import EmbeddedCases
+from routecert.networks.precision import full_precision
 
 
-def _at_start(engine: Engine, cases: EmbeddedCases) -> Standing:
+def _at_start(engine: Engine, cases: EmbeddedCases) -> CaseState:
     key = torch.zeros_like(cases.label)
-    return engine.stand(cases.embeddings, cases.start, cases.available, cases.start, key, 0)
+    return engine.state(cases.embeddings, cases.start, cases.available, cases.start, key, 0)
 
 
 def mean_residual_size(engine: Engine, cases: EmbeddedCases) -> float:
@@ -34,7 +36,7 @@ def needs_a_pair(engine: Engine, cases: EmbeddedCases) -> float:
                 if len(tried):
                     observed = cases.start[tried] | group
                     visible = torch.where(observed[:, :, None], cases.embeddings[tried], 0.0)
-                    rows[tried] = engine.foresight.predict(visible, observed)[1] != 1
+                    rows[tried] = engine.predictor.predict(visible, observed)[1] != 1
             return rows
 
         after_singles = still_open(start.residual_size > 1, engine.market.singles)

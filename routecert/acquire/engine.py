@@ -1,39 +1,25 @@
 """The acquisition loop, over all cases at once."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
 
 import torch
 from torch import Tensor
 
-from routecert.acquire.foresight import Foresight
-from routecert.acquire.market import Market, Standing, to_patterns
-from routecert.acquire.policies import Policy
+from routecert.acquire.market import BUDGET_SLACK, Market
+from routecert.acquire.policies.base import Policy
+from routecert.acquire.predictor import Predictor
+from routecert.acquire.state import CaseState
+from routecert.errors import InputError
+from routecert.networks.masks import prerequisite_masks, to_patterns
+from routecert.networks.precision import full_precision
+from routecert.parts import is_ours
 from routecert.task import Task
 
 # The most floats that the imagined versions of one block of cases may hold.
 CPU_BLOCK_FLOATS = 1 << 21
 GPU_BLOCK_FLOATS = 1 << 25
-
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Turn off gradients, autocast and TF32, which would move routes between devices."""
-    if device.type != "cuda":
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
-            yield
-        return
-    matmul, convolution = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
-    torch.set_float32_matmul_precision("highest")
-    torch.backends.cudnn.allow_tf32 = False
-    try:
-        with torch.no_grad(), torch.autocast("cuda", enabled=False):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(matmul)
-        torch.backends.cudnn.allow_tf32 = convolution
 
 
 def case_keys(case_ids: Iterable[str], seed: int) -> Tensor:
@@ -52,17 +38,17 @@ class Routes:
 
 
 class Engine:
-    """Routes cases on the device of its noise bank."""
+    """Routes cases on the device of its predictor."""
 
-    def __init__(self, task: Task, foresight: Foresight) -> None:
-        self.task, self.foresight = task, foresight
-        self.device = foresight.bank.current.device
+    def __init__(self, task: Task, predictor: Predictor) -> None:
+        self.task, self.predictor = task, predictor
+        self.device = predictor.device
         self.market = Market(task, self.device)
         self.entry_cost = task.cost_of(task.mandatory_pattern)
         floats = GPU_BLOCK_FLOATS if self.device.type == "cuda" else CPU_BLOCK_FLOATS
-        self._block_floats = floats // len(foresight.bank.hypothetical)
+        self._block_floats = floats // predictor.versions
 
-    def stand(
+    def state(
         self,
         embeddings: Tensor,
         observed: Tensor,
@@ -70,18 +56,20 @@ class Engine:
         start: Tensor,
         key: Tensor,
         purchases: int,
-    ) -> Standing:
+    ) -> CaseState:
         """Hide whatever is unobserved, and predict from the rest."""
         visible = torch.where(observed[:, :, None], embeddings, 0.0)
         spent = self.entry_cost + ((observed & ~start) * self.market.singles.costs).sum(dim=1)
-        prediction = self.foresight.predict(visible, observed)
-        return Standing(
+        prediction = self.predictor.predict(visible, observed)
+        return CaseState(
             visible, observed, available, spent, key, torch.full_like(key, purchases), *prediction
         )
 
-    def decide(self, policy: Policy, cases: Standing) -> Tensor:
+    def decide(self, policy: Policy, cases: CaseState) -> Tensor:
         """(n, M): the group that each case buys next. A case whose prediction failed buys nothing."""
         chosen = torch.zeros_like(cases.observed)
+        if not policy.reads_key:  # or one case could not decide for all at a cold start
+            cases = replace(cases, key=torch.zeros_like(cases.key))
         may_buy = (cases.residual_size > 0) & (cases.available & ~cases.observed).any(dim=1)
         rows = (may_buy & policy.unsettled(cases)).nonzero()[:, 0]
         if len(rows):
@@ -95,14 +83,34 @@ class Engine:
             chosen |= singles.best(-singles.costs, singles.affordable(cases, policy.budget) & go_on[:, None])
         return chosen
 
-    def _choose(self, policy: Policy, cases: Standing) -> Tensor:
+    def _choose(self, policy: Policy, cases: CaseState) -> Tensor:
         n = len(cases.key)
         if n == 1 or policy.reads_key or cases.observed.any():
-            return policy.choose(cases, self.market, self.foresight)
+            return self._ask(policy, cases)
         # At a cold start, cases differ only in what is available, so one decides for all that are like it.
         kinds, kind = to_patterns(cases.available).unique(return_inverse=True)
         example = kind.new_zeros(len(kinds)).scatter_(0, kind, torch.arange(n, device=self.device))
-        return policy.choose(cases.take(example), self.market, self.foresight)[kind]
+        return self._ask(policy, cases.take(example))[kind]
+
+    def _ask(self, policy: Policy, cases: CaseState) -> Tensor:
+        """A purchase that a live case could not make would certify routes that are never served."""
+        chosen = policy.choose(cases, self.market, self.predictor)
+        if is_ours(type(policy)):  # the tests hold ours to the oracle
+            return chosen
+        name = type(policy).__name__
+        if getattr(chosen, "dtype", None) != torch.bool or chosen.shape != cases.observed.shape:
+            raise InputError(f"{name}.choose must return a boolean tensor of (cases, sources).")
+        needed = chosen.float() @ prerequisite_masks(self.task).to(self.device).float() > 0
+        cost = cases.spent + (chosen * self.market.singles.costs).sum(dim=1)
+        faults = {
+            "a source that is observed or unavailable": chosen & (cases.observed | ~cases.available),
+            "a source without its prerequisites": needed & ~(cases.observed | chosen),
+            "more than the budget": cost
+            > (torch.inf if policy.budget is None else policy.budget) * (1 + BUDGET_SLACK),
+        }
+        for fault in (fault for fault, found in faults.items() if found.any()):
+            raise InputError(f"{name}.choose bought {fault}. Choose among `market.singles.affordable(...)`.")
+        return chosen
 
     def route(
         self, policy: Policy, embeddings: Tensor, start: Tensor, available: Tensor, key: Tensor
@@ -137,7 +145,7 @@ class Engine:
     ) -> None:
         rows, observed = torch.arange(len(key), device=self.device), start
         for purchases in range(start.shape[1] + 1):
-            cases = self.stand(embeddings[rows], observed, available[rows], start[rows], key[rows], purchases)
+            cases = self.state(embeddings[rows], observed, available[rows], start[rows], key[rows], purchases)
             chosen = self.decide(policy, cases)
             into.terminal[rows] = to_patterns(observed)
             into.spent[rows] = cases.spent

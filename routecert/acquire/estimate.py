@@ -1,13 +1,13 @@
 """Refusing, before any work, routing that cannot fit in memory or would run for days."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from routecert.acquire.options import PolicyOptions
-from routecert.acquire.policies import POLICIES, InformationGain, Planner
+from routecert.acquire.translation import policy_of
 from routecert.errors import InputError
 
 MAX_HOURS = 36
@@ -23,26 +23,21 @@ def memory_bytes(device: torch.device) -> int:
     return allotted or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-def check_weights(models: Mapping[str, Mapping[str, Tensor]], device: torch.device) -> None:
-    for stage, state in models.items():
-        # Weights, gradients, two moments and the best weights so far, in float32.
-        needed, present = 20 * sum(weight.numel() for weight in state.values()), memory_bytes(device)
-        if needed > present:
-            raise InputError(
-                f"Training the {stage} model takes about {needed / 2**30:,.0f} GB, and the {device.type} has "
-                f"{present / 2**30:.0f} GB. Lower {stage}.hidden_size and the other sizes under {stage}."
-            )
+def check_weights(stage: str, network: nn.Module, device: torch.device) -> None:
+    # Weights, gradients, two moments and the best weights so far, in float32.
+    needed, present = 20 * sum(weight.numel() for weight in network.parameters()), memory_bytes(device)
+    if needed > present:
+        raise InputError(
+            f"Training the {stage} model takes about {needed / 2**30:,.0f} GB, and the {device.type} has "
+            f"{present / 2**30:.0f} GB. Lower {stage}.hidden_size and the other sizes under {stage}."
+        )
 
 
 def check_routing(
-    options: PolicyOptions,
-    n_sources: int,
-    n_cases: int,
-    width: int,
-    flops_per_draw: float,
-    device: torch.device,
+    options: PolicyOptions, n_sources: int, n_cases: int, weights: Sequence[Tensor], device: torch.device
 ) -> None:
-    """`width` is the widest layer that a draw passes through."""
+    """`weights` are those that one draw passes through."""
+    width, flops_per_draw = max(max(w.shape, default=1) for w in weights), 2 * sum(w.numel() for w in weights)
     draws = options.completions * options.hypotheticals
     lower = "Lower policy.completions or policy.hypotheticals"
     needed, present = 4 * 4 * draws * width, memory_bytes(device)
@@ -51,12 +46,8 @@ def check_routing(
             f"Scoring one candidate takes J × K = {draws:,} draws and about {needed / 2**30:,.0f} GB, "
             f"and the {device.type} has {present / 2**30:.0f} GB. {lower}."
         )
-    # A typical case is taken to buy half of the sources, and to score pairs once.
-    rounds = (n_sources + 1) / 2
-    per_case = rounds * options.completions
-    if issubclass(POLICIES[options.name], Planner | InformationGain):
-        pairs = {"look_ahead": 1, "open_loop": 1, "replan": rounds}.get(options.name, 0)
-        per_case += draws * (rounds * n_sources + pairs * n_sources * (n_sources - 1) / 2)
+    rounds = (n_sources + 1) / 2  # a typical case is taken to buy half of the sources
+    per_case = rounds * options.completions + draws * policy_of(options).groups_scored(n_sources, rounds)
     speed = GPU_FLOPS if device.type == "cuda" else CORE_FLOPS * torch.get_num_threads()
     hours = options.n_policies * n_cases * per_case * flops_per_draw / speed / 3600
     if hours > MAX_HOURS:

@@ -1,25 +1,30 @@
 """The `--policy.*` options."""
 
-import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
 
 from routecert.errors import InputError
+from routecert.parts import Part, check_name, is_class_path, name_of
+from routecert.ranges import Count, NotNegative, Probability, Range, check_ranges
+from routecert.store.formats import Stored, to_plain
 from routecert.task import Task
 
-PolicyName = Literal[
+POLICY_NAMES = (
     "look_ahead", "greedy", "open_loop", "replan", "information_gain",
     "random", "fixed_order", "stop_on_confidence", "buy_nothing", "buy_everything",
-]  # fmt: skip
+)  # fmt: skip
+STOP_OPTIONS = ("cutoff", "max_mean_cost", "min_answered")
 MAX_FAMILY = 4096
 
 
 @dataclass(frozen=True)
-class PolicyOptions:
+class PolicyOptions(Stored):
     """How cases buy sources. A change needs rerouting, but no training.
 
     Attributes:
-        name: The rule that picks the next sources.
+        name: The rule that picks the next sources: look_ahead, greedy, open_loop, replan, information_gain,
+            random, fixed_order, stop_on_confidence, buy_nothing, buy_everything, or the class path of
+            your own `Policy`.
         budget: The most that one case may pay, mandatory sources included. No limit if null.
         completions: K, the completions behind each prediction and residual set.
         hypotheticals: J, the imagined versions of each candidate group.
@@ -34,41 +39,32 @@ class PolicyOptions:
         family_cutoffs: Route one stop_on_confidence policy per cutoff, for calibration to choose from.
         family_budgets: Route one policy per budget, for calibration to choose from.
         continue_from: Patterns at which buying on is an option. Each doubles the family.
+        init_args: The options of your own policy.
     """
 
-    name: PolicyName = "look_ahead"
-    budget: float | None = None
-    completions: int = 16
-    hypotheticals: int = 8
-    tolerance: float = 0.2
-    seed: int = 0
+    name: str = "look_ahead"
+    budget: NotNegative | None = None
+    completions: Annotated[int, Range(ge=2)] = 16
+    hypotheticals: Count = 8
+    tolerance: NotNegative = 0.2
+    seed: Annotated[int, Range(ge=0, le=2**32)] = 0
     confidence: Literal["completions", "direct"] = "completions"
-    cutoff: float | None = None
-    max_mean_cost: float | None = None
-    min_answered: float | None = None
-    family_cutoffs: list[float] = field(default_factory=list)
-    family_budgets: list[float] = field(default_factory=list)
+    cutoff: Probability | None = None
+    max_mean_cost: NotNegative | None = None
+    min_answered: Probability | None = None
+    family_cutoffs: list[Probability] = field(default_factory=list)
+    family_budgets: list[NotNegative] = field(default_factory=list)
     continue_from: list[str] = field(default_factory=list)
+    init_args: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        ranges = {
-            "completions": (2, math.inf), "hypotheticals": (1, math.inf), "seed": (0, 2**32),
-            **dict.fromkeys(("budget", "tolerance", "max_mean_cost", "family_budgets"), (0, math.inf)),
-            **dict.fromkeys(("cutoff", "min_answered", "family_cutoffs"), (0, 1)),
-        }  # fmt: skip
-        for option, (low, high) in ranges.items():
-            given = getattr(self, option)
-            for value in given if isinstance(given, list | tuple) else [given]:
-                if value is not None and not (math.isfinite(value) and low <= value <= high):
-                    span = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
-                    raise InputError(f"policy.{option} is {value}. Give a finite number {span}.")
-        rules = [
-            f"policy.{o}" for o in ("cutoff", "max_mean_cost", "min_answered") if getattr(self, o) is not None
-        ]
+        check_name("policy.name", self.name, POLICY_NAMES)
+        check_ranges("policy.", PolicyOptions, vars(self))
+        rules = [f"policy.{option}" for option in STOP_OPTIONS if getattr(self, option) is not None]
         rules += ["policy.family_cutoffs"] * bool(self.family_cutoffs)
         if len(rules) > 1:
             raise InputError(f"{' and '.join(rules)} each decide when to stop. Set all but one to null.")
-        if rules and self.name != "stop_on_confidence":
+        if rules and self.name != "stop_on_confidence" and not is_class_path(self.name):
             raise InputError(
                 f"{rules[0]} has no effect on the {self.name} policy. "
                 "Set it to null, or set policy.name to stop_on_confidence."
@@ -83,6 +79,26 @@ class PolicyOptions:
                 "Shorten policy.continue_from, policy.family_cutoffs or policy.family_budgets."
             )
 
+    @classmethod
+    def of(cls, policy: Part, **options: Any) -> Self:
+        """The options that stand for a `Policy` object, with any others."""
+        own = to_plain(policy.given_options())
+        shared = {name: own.pop(name) for name in ("budget", "tolerance", *STOP_OPTIONS) if name in own}
+        return cls(name=name_of(type(policy)), init_args=own, **shared | options)
+
+    def to_json(self) -> dict[str, Any]:
+        """With a hash in place of any weights that the policy was given."""
+        stored = super().to_json()
+        if isinstance(weights := self.init_args.get("weights"), dict):
+            from routecert.networks.weights import hash_tensors  # this imports torch
+
+            stored["init_args"]["weights"] = hash_tensors(weights)
+        return stored
+
+    @property
+    def is_direct(self) -> bool:
+        return self.confidence == "direct"
+
     @property
     def n_policies(self) -> int:
         return max(len(self.family_cutoffs), 1) * max(len(self.family_budgets), 1) << len(self.continue_from)
@@ -90,9 +106,9 @@ class PolicyOptions:
     @property
     def tuned_to(self) -> tuple[str, ...]:
         """The certification options that shape this policy, so that changing them needs rerouting."""
-        if self.name == "stop_on_confidence" and self.cutoff is None and not self.family_cutoffs:
-            return "target", "alpha", "class_alpha", "delta", "scope"
-        return ("target",) if self.name in ("fixed_order", "stop_on_confidence", "buy_everything") else ()
+        from routecert.acquire.translation import policy_of  # this imports torch
+
+        return policy_of(self).tuned_to()
 
     def check(self, task: Task) -> None:
         """Refuse, before any training, what this task cannot meet."""

@@ -3,30 +3,36 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
-from routecert.acquire.embedding import EmbeddedCases, embed
 from routecert.acquire.engine import Engine, case_keys
-from routecert.acquire.foresight import Foresight
-from routecert.acquire.market import to_patterns
 from routecert.acquire.noise import NoiseBank
 from routecert.acquire.options import PolicyOptions
-from routecert.acquire.policies import Policy, policy_from_json
-from routecert.acquire.stop_rule import Aim
-from routecert.acquire.tuning import PolicyTuner
+from routecert.acquire.policies.base import Policy
+from routecert.acquire.predictor import CompletingPredictor, Predictor
+from routecert.acquire.translation import fit_family, policy_from_json
+from routecert.acquire.tuning import TuningCases
 from routecert.cases import PolicyRecord, RoutedCases
 from routecert.certify import CertificationOptions
 from routecert.errors import InputError
+from routecert.networks.embedding import EmbeddedCases, embed
+from routecert.networks.masks import to_patterns
 from routecert.networks.weights import hash_tensors
+from routecert.parts import is_ours
 from routecert.protocols import Batch, CompletionModel, ReferenceModel, RoleData
 from routecert.splits import Role
 
 BLOCK_CASES = 2048  # embedded and routed together; also the share that a process takes at a time
 MAX_TUNING_CASES = 20_000  # more would slow the search for a stop rule, and barely sharpen it
 
+_REPLAYED_CASES = 40
+
+# A fitted policy, and what a run stores of it.
+Fitted = tuple[PolicyRecord, Policy]
 # A block's place in the data, and its routes under each policy.
 Block = tuple[int, list[RoutedCases]]
 
@@ -37,27 +43,26 @@ def routing_device(device: torch.device) -> torch.device:
 
 
 class Router:
-    """The two models, a noise bank and a data set, on one device."""
+    """A data set and the models on one device. Without a completion model there is no noise bank."""
 
     def __init__(
         self,
         data: RoleData,
         reference: ReferenceModel,
-        completion: CompletionModel,
+        completion: CompletionModel | None,
         options: PolicyOptions,
         device: torch.device,
         progress: bool = True,
     ) -> None:
         self.data, self.reference, self.options, self.progress = data, reference, options, progress
-        bank = NoiseBank.draw(completion.noise_size, options.completions, options.hypotheticals, options.seed)
-        self._bank = {
-            "completions": options.completions,
-            "hypotheticals": options.hypotheticals,
-            "seed": options.seed,
-            "hash": hash_tensors(vars(bank)),
-        }
-        foresight = Foresight(reference, completion, bank.to(device), options.confidence == "direct")
-        self.engine = Engine(data.task, foresight)
+        self.completion, predictor = completion, Predictor(reference, device)
+        self._chance: dict[str, Any] = {"seed": options.seed}
+        if completion is not None:
+            drawn = {name: getattr(options, name) for name in ("completions", "hypotheticals", "seed")}
+            bank = NoiseBank.draw(completion.noise_size, **drawn)
+            self._chance = {"bank": drawn | {"hash": hash_tensors(vars(bank))}}
+            predictor = CompletingPredictor(reference, completion, bank.to(device), options.is_direct)
+        self.engine = Engine(data.task, predictor)
         # Blocks that need not be encoded again. Routers of one reference model and data set may share it.
         self.embedded: dict[tuple[Role, int], EmbeddedCases] = {}
 
@@ -69,37 +74,48 @@ class Router:
                 break
         return EmbeddedCases.join(parts)
 
-    def tune(
-        self, certification: CertificationOptions, variants: Sequence[PolicyOptions]
-    ) -> list[PolicyRecord]:
-        """Complete each variant's policies on the tuning role. Variants share this router's noise bank."""
-        cases, classes = self.tuning_cases(), self.data.task.classes
-        aim = Aim(
-            alpha=tuple(certification.class_alpha.get(name, certification.alpha) for name in classes),
-            per_class=bool(certification.class_alpha),
-            delta=certification.delta,
-            simultaneous=certification.scope == "simultaneous",
-            n_calibration=len(self.data.splits.case_ids["calibration"]),
-        )
-        target = cases.label if certification.target == "label" else cases.reference
-        tuner = PolicyTuner(self.engine, cases, target, aim)
-        shared = {"bank": self._bank, "confidence": self.options.confidence}
-        return [
-            PolicyRecord(label, {"rule": policy.to_json(), **shared}, options.n_policies > 1, answer_cutoff)
-            for options in tqdm(variants, "Tuning the policy", unit="policy", disable=not self.progress)
-            for label, policy, answer_cutoff in tuner.family(options)
+    def tune(self, certification: CertificationOptions, variants: Sequence[PolicyOptions]) -> list[Fitted]:
+        """Fit each variant's policies on the tuning role. Variants share this router's noise bank."""
+        cases, family = self.tuning_cases(), []
+        tuning = TuningCases(self.engine, cases, certification, len(self.data.splits.case_ids["calibration"]))
+        for options in tqdm(variants, "Tuning the policy", unit="policy", disable=not self.progress):
+            for label, fitted, answer_cutoff in fit_family(options, tuning):
+                settings = {"rule": fitted.to_json(), **self._chance, "confidence": self.options.confidence}
+                # Only what is stored can be served, so only that is routed.
+                policy = policy_from_json(fitted.to_json(), fitted.weights).to(torch.device("cpu"))
+                if not is_ours(type(policy)):
+                    self._check_case_by_case(policy.to(self.engine.device), cases)
+                family.append((PolicyRecord(label, settings, options.n_policies > 1, answer_cutoff), policy))
+        return family
+
+    def _check_case_by_case(self, policy: Policy, cases: EmbeddedCases) -> None:
+        """A live case comes alone, and must take the route that it took in calibration's batches."""
+        keys = case_keys(cases.case_id, self.options.seed).to(self.engine.device)
+        inputs = [
+            part[: 10 * _REPLAYED_CASES] for part in (cases.embeddings, cases.start, cases.available, keys)
         ]
+        together = self.engine.route(policy, *inputs).groups[:_REPLAYED_CASES]
+        alone = [
+            self.engine.route(policy, *(part[[row]] for part in inputs)).groups
+            for row in range(len(together))
+        ]
+        if (n_moved := int((torch.cat(alone) != together).any(dim=1).sum())) > 1:  # one may be a near-tie
+            raise InputError(
+                f"{type(policy).__name__} routes {n_moved} of {len(together)} tuning cases differently alone "
+                "than in a batch, so a certificate would not cover live cases. Let it read nothing of other "
+                "cases, and take any chance from `cases.key`."
+            )
 
     def route(
         self,
-        records: Sequence[PolicyRecord],
+        fitted: Sequence[Fitted],
         roles: Sequence[Role],
         rank: int = 0,
         world_size: int = 1,
         gather: Callable[[list[Block]], Sequence[list[Block]]] = lambda own: [own],
     ) -> list[RoutedCases]:
         """Route the roles under each policy. Processes take whole blocks in turn, so none is padded."""
-        policies = [policy_from_json(record.settings["rule"]) for record in records]
+        policies = [(record, policy.to(self.engine.device)) for record, policy in fitted]
         expected = {role: self.data.splits.case_ids.get(role, ()) for role in roles}
         blocks = (
             (role, index, batches)
@@ -108,16 +124,16 @@ class Router:
             for index, batches in enumerate(self._blocks(role))
         )
         own: list[Block] = []
-        total = sum(map(len, expected.values())) * len(records)
+        total = sum(map(len, expected.values())) * len(fitted)
         with tqdm(total=total, desc="Routing", unit="case", disable=not self.progress) as bar:
             for place, (role, index, batches) in enumerate(blocks):
                 if place % world_size != rank:
-                    bar.update(len(records) * sum(len(batch["case_id"]) for batch in batches))
+                    bar.update(len(fitted) * sum(len(batch["case_id"]) for batch in batches))
                     continue
                 cases = self._embed(role, index, batches)
                 keys = case_keys(cases.case_id, self.options.seed).to(self.engine.device)
                 own.append((place, []))
-                for record, policy in zip(records, policies, strict=True):
+                for record, policy in policies:
                     own[-1][1].append(self._route_block(record, policy, role, cases, keys))
                     bar.update(len(cases))
         ordered = [routed for _, routed in sorted(chain(*gather(own)), key=lambda block: block[0])]

@@ -1,8 +1,7 @@
 """The certificate: what is guaranteed, the evidence, and the rule that answers or declines."""
 
-import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,15 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from routecert.cases import PolicyRecord, RoutedCases
-from routecert.certify.cells import Cell, CellMap
+from routecert.certify.cells import Cell, CellRule
 from routecert.certify.entries import MissEntry, PatternEntry, answered
 from routecert.certify.options import CertificationOptions
-from routecert.certify.outcomes import Problem
-from routecert.certify.routes import Routes, outcomes_of
-from routecert.certify.statement import is_per_pattern, statement
+from routecert.certify.outcomes import CellIndex
+from routecert.certify.routes import RouteKinds, outcomes_of
+from routecert.certify.statement import guarantee_of
+from routecert.certify.translation import cell_rule_of, certifier_of
 from routecert.errors import InputError
+from routecert.parts import is_class_path
 from routecert.splits import Population
-from routecert.storage import FORMAT_VERSION, read_json
+from routecert.store.files import FORMAT_VERSION, read_json
+from routecert.store.formats import from_plain, to_plain
 from routecert.task import Task
 
 
@@ -53,7 +55,7 @@ class Certificate:
         misses: One entry per cap on misses.
         calibration: `n_cases`, `answered_fraction`, `mean_cost`, and the cases per terminal pattern in
             `patterns`.
-        evaluation: The figures on the evaluation role. They are None where undefined.
+        evaluation: The metrics on the evaluation role. They are None where undefined.
         unseen: The same on the unseen role, where there is one.
         task: The sources and classes. A certificate of a user's table has none, and no policy.
         policy: The policy to deploy, unchanged.
@@ -62,6 +64,7 @@ class Certificate:
         starts: The calibration cases of each start that is covered, by the start's name.
         notes: What a reader should know besides.
         provenance: Hashes, seeds and versions.
+        outside_guarantee: What a user's certifier stated, so that reading it needs none of their code.
     """
 
     options: CertificationOptions
@@ -78,24 +81,24 @@ class Certificate:
     starts: Mapping[str, int] = field(default_factory=dict)
     notes: Sequence[str] = ()
     provenance: Mapping[str, Any] = field(default_factory=dict)
+    outside_guarantee: Mapping[str, Any] | None = None
 
     @property
     def statement(self) -> str:
-        return statement(self.options, self.population)
+        return str(self._guarantee["statement"])
 
     @property
     def guarantee(self) -> dict[str, Any]:
-        options = self.options
-        has_delta = options.kind == "risk" and options.cells != "global_cutoff"
-        return {
-            "kind": options.kind,
-            "scope": "simultaneous" if options.is_simultaneous else "pointwise",
-            "target": options.target,
-            "alpha": options.alpha,
-            **({"delta": options.delta} if has_delta else {}),
-            "per_pattern": is_per_pattern(options),
-            "statement": self.statement,
-        }
+        return dict(self._guarantee)
+
+    @property
+    def gives_sets(self) -> bool:
+        """Whether it promises coverage by prediction sets, and no cap on risk."""
+        return bool(self._guarantee["kind"] == "cov")
+
+    @cached_property
+    def cell_rule(self) -> CellRule:
+        return cell_rule_of(self.options, self.task)
 
     def answers(self, cases: RoutedCases) -> NDArray[np.bool_]:
         """Which of these cases are answered. The certified policy must have routed them."""
@@ -107,16 +110,16 @@ class Certificate:
                 f"The certificate covers the policy {self.policy.name!r}, and {cases.policy.name!r} routed "
                 "these cases. Pass the family's member at `policy_index`."
             )
-        problem = Problem(self._cell_map, list(self._entries), (), task.classes)
-        return answered(self.patterns, outcomes_of(cases, Routes.of(cases), problem, self._starts))
+        index = CellIndex(self.cell_rule, list(self._entries), (), task.classes, self.gives_sets)
+        return answered(self.patterns, outcomes_of(cases, RouteKinds.of(cases), index, self._starts))
 
     def decide(self, start: int, terminal: int, probabilities: ArrayLike) -> Decision:
         """Answer or decline one case, given its patterns and its probability for each class."""
         classes, values = self._routed_task().classes, np.asarray(probabilities, dtype=np.float64)
         if values.shape != (len(classes),):
             raise InputError(f"The probabilities have shape {values.shape}. Give one for each of {classes}.")
-        is_cov, prediction = self.options.kind == "cov", int(values.argmax())
-        entry = self._entry(self._cell_map.of_route(int(start), int(terminal)), classes[prediction])
+        is_cov, prediction = self.gives_sets, int(values.argmax())
+        entry = self._entry(self.cell_rule.of_route(int(start), int(terminal)), classes[prediction])
         members = tuple(range(len(classes))) if is_cov else None
         if int(start) not in self._starts:
             return Decision(False, None, "calibration did not cover this start", None, members)
@@ -145,40 +148,26 @@ class Certificate:
             raise InputError("This certificate is of routed cases. Use `decide`, which checks the start too.")
         if self.options.class_alpha and prediction is None:
             raise InputError("This certificate has a cutoff per predicted class. Pass the prediction too.")
-        entry = self._entry(self._cell_map.of_text(pattern), prediction)
+        entry = self._entry(self.cell_rule.of_text(pattern), prediction)
         return np.inf if entry is None else entry.lowest_probability
 
     def to_json(self) -> dict[str, Any]:
-        content = {
-            "format_version": FORMAT_VERSION,
-            "guarantee": self.guarantee,
-            "patterns": [entry.to_json(self.options.kind) for entry in self.patterns],
-            "misses": [asdict(miss) for miss in self.misses],
-            "options": asdict(self.options),
-            "population": asdict(self.population),
-            "task": self.task and self.task.to_json(),
-            "policy": self.policy and asdict(self.policy),
-        }
-        return dict(_plain(content | {name: getattr(self, name) for name in _PLAIN_FIELDS}))
+        entries = [entry.to_json(self._guarantee["kind"]) for entry in self.patterns]
+        content = {"format_version": FORMAT_VERSION, "guarantee": self.guarantee, "patterns": entries}
+        return content | {name: to_plain(getattr(self, name)) for name in _STORED_FIELDS}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Certificate":
-        return cls(
-            options=CertificationOptions(**stored["options"]),
-            population=Population(**stored["population"]),
-            patterns=[PatternEntry.from_json(entry) for entry in stored["patterns"]],
-            misses=[MissEntry(**miss) for miss in stored["misses"]],
-            task=stored["task"] and Task.from_json(stored["task"]),
-            policy=stored["policy"] and PolicyRecord(**stored["policy"]),
-            **{name: copy.deepcopy(stored[name]) for name in _PLAIN_FIELDS},
-        )
+        outside = stored["guarantee"] if is_class_path(stored["options"]["kind"]) else None
+        known = {name: stored[name] for name in ("patterns", *_STORED_FIELDS)}
+        return from_plain(cls, known | {"outside_guarantee": outside})
 
     @classmethod
     def load(cls, path: Path) -> "Certificate":
         stored = read_json(path)
         try:
             return cls.from_json(stored)
-        except (KeyError, TypeError, AttributeError) as error:
+        except (KeyError, TypeError, InputError) as error:
             raise InputError(f"{path} is not a whole certificate ({error!r}). Certify again.") from None
 
     def _routed_task(self) -> Task:
@@ -194,22 +183,17 @@ class Certificate:
         return {Cell(entry.pattern, entry.emitted_class): entry for entry in self.patterns}
 
     @cached_property
-    def _cell_map(self) -> CellMap:
-        return CellMap(self.options, self.task)
+    def _guarantee(self) -> Mapping[str, Any]:
+        return self.outside_guarantee or guarantee_of(
+            certifier_of(self.options), self.cell_rule, self.population
+        )
 
     @cached_property
     def _starts(self) -> frozenset[int]:
         return frozenset(map(self._routed_task().parse_pattern, self.starts))
 
 
-_PLAIN_FIELDS = (
-    *("evaluation", "unseen", "calibration", "starts"),
+_STORED_FIELDS = (
+    *("misses", "options", "population", "task", "policy", "evaluation", "unseen", "calibration", "starts"),
     *("policy_index", "family", "notes", "provenance"),
 )
-
-
-def _plain(value: Any) -> Any:
-    """A copy that equals its own JSON round trip."""
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,14 +1,15 @@
 """The parts of a certificate: one entry per cell, and one per capped true class."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from routecert.certify.ladders import MARGIN
 from routecert.certify.outcomes import Outcomes
+from routecert.certify.procedures.ladders import MARGIN
+from routecert.store.formats import from_plain, to_plain
 
 _RISK_ONLY = ("cutoff", "level", "risk_bound", "audit")
 _COV_ONLY = ("threshold",)
@@ -92,12 +93,11 @@ class PatternEntry:
 
     def to_json(self, kind: str) -> dict[str, Any]:
         absent = _RISK_ONLY if kind == "cov" else _COV_ONLY
-        return {name: value for name, value in asdict(self).items() if name not in absent}
+        return {name: value for name, value in to_plain(self).items() if name not in absent}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "PatternEntry":
-        audit = Audit(**stored["audit"]) if stored.get("audit") else None
-        return cls(**{**stored, "audit": audit, "evaluation": Counts(**stored["evaluation"])})
+        return from_plain(cls, stored)
 
 
 @dataclass(frozen=True)
@@ -119,6 +119,14 @@ class MissEntry:
     n_cases: int
     n_missed: int
     level: float
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """An entry for each cell of the index, in order."""
+
+    entries: Sequence[PatternEntry]
+    misses: Sequence[MissEntry] = ()
 
 
 def lowest_probabilities(entries: Sequence[PatternEntry], outcomes: Outcomes) -> NDArray[np.float64]:

@@ -1,33 +1,25 @@
 """The valid ways to let calibration data choose the policy."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from routecert.certify.bounds import error_free_cases
-from routecert.certify.entries import PatternEntry, answered
-from routecert.certify.ladders import Ladder, best_single, climb
+from routecert.certify.certifiers.base import Certifier
+from routecert.certify.entries import PatternEntry, Verdicts, answered
 from routecert.certify.options import CertificationOptions
-from routecert.certify.outcomes import Member, Outcomes, Problem, random_division
-from routecert.certify.risk import (
-    Claim,
-    Trial,
-    Verdicts,
-    blank_entry,
-    certify_cells,
-    expected_answers,
-    fix_claim,
-    judge,
-    outside_claim,
-)
+from routecert.certify.outcomes import CellIndex, PolicyOutcomes, random_division
+from routecert.certify.procedures.claims import Claim, blank_entry, fix_claim, outside_claim
+from routecert.certify.procedures.ladders import Ladder, best_single, climb
+from routecert.certify.procedures.verdicts import judge
 
 
 @dataclass(frozen=True)
 class Candidate:
     """A member of the family with its verdicts. The guarantee holds whichever candidate is deployed."""
 
-    index: int
+    position: int
     verdicts: Verdicts
     answered_fraction: float
     mean_cost: float
@@ -45,38 +37,35 @@ def choose(options: CertificationOptions, answers_and_costs: Sequence[tuple[floa
     return min(range(len(answers_and_costs)), key=rank)
 
 
-def candidates(problem: Problem, members: Sequence[Member]) -> list[Candidate]:
+FamilyRule = Callable[[Certifier, CellIndex, Sequence[PolicyOutcomes]], list[Candidate]]
+
+
+def _candidate(members: Sequence[PolicyOutcomes], position: int, verdicts: Verdicts) -> Candidate:
+    calibration = members[position].calibration
+    share = answered(verdicts.entries, calibration).mean()
+    return Candidate(position, verdicts, float(share), float(calibration.cost.mean()))
+
+
+def all_at_once(certifier: Certifier, index: CellIndex, members: Sequence[PolicyOutcomes]) -> list[Candidate]:
+    claim = fix_claim(index, [m.tuning for m in members], len(members[0].calibration), ways=len(members))
     return [
-        candidate(members, index, verdicts)
-        for index, verdicts in _CERTIFIERS[problem.options.family](problem, members)
+        _candidate(members, i, certifier.certify(index, member, claim)) for i, member in enumerate(members)
     ]
 
 
-def candidate(members: Sequence[Member], index: int, verdicts: Verdicts) -> Candidate:
-    calibration = members[index].calibration
-    share = answered(verdicts.entries, calibration).mean()
-    return Candidate(index, verdicts, float(share), float(calibration.cost.mean()))
+def in_sequence(certifier: Certifier, index: CellIndex, members: Sequence[PolicyOutcomes]) -> list[Candidate]:
+    claim = fix_claim(index, [m.tuning for m in members], len(members[0].calibration), ways=1)
+    walks = [_walk(index, members, claim, cell) for cell in range(len(index.cells))]
+    return [_candidate(members, i, Verdicts([walk[i] for walk in walks])) for i in range(len(members))]
 
 
-def _all_at_once(problem: Problem, members: Sequence[Member]) -> list[tuple[int, Verdicts]]:
-    claim = fix_claim(problem, [m.tuning for m in members], len(members[0].calibration), ways=len(members))
-    trials = (Trial(member.tuning, member.calibration, member.answer_cutoff) for member in members)
-    return [(index, certify_cells(problem, trial, claim)) for index, trial in enumerate(trials)]
-
-
-def _in_sequence(problem: Problem, members: Sequence[Member]) -> list[tuple[int, Verdicts]]:
-    claim = fix_claim(problem, [m.tuning for m in members], len(members[0].calibration), ways=1)
-    walks = [_walk(problem, members, claim, cell) for cell in range(len(problem.cells))]
-    return [(index, Verdicts([walk[index] for walk in walks], claim)) for index in range(len(members))]
-
-
-def _walk(problem: Problem, members: Sequence[Member], claim: Claim, cell: int) -> list[PatternEntry]:
+def _walk(index: CellIndex, members: Sequence[PolicyOutcomes], claim: Claim, cell: int) -> list[PatternEntry]:
     """One cell's entry under each policy. The first failure ends the walk."""
     entries, failed = [], None
-    for index, member in enumerate(members):
-        entry = blank_entry(problem, cell, member.calibration, claim.level)
+    for position, member in enumerate(members):
+        entry = blank_entry(index, cell, member.calibration, claim.level)
         if cell not in claim.cells:
-            entry = outside_claim(problem, entry, claim)
+            entry = outside_claim(index, entry, claim)
         elif failed is not None:
             entry = entry.declined(f"the sequence stopped at policy {failed + 1}, which failed here")
         elif (ladder := _planned_test(member, cell, entry.alpha, claim.level)) is None:
@@ -84,12 +73,12 @@ def _walk(problem: Problem, members: Sequence[Member], claim: Claim, cell: int) 
         else:
             sample = member.calibration.sample(cell)
             entry = judge(entry, climb(ladder, sample, entry.alpha, claim.level), sample)
-            failed = None if entry.status == "certified" else index
+            failed = None if entry.status == "certified" else position
         entries.append(entry)
     return entries
 
 
-def _planned_test(member: Member, cell: int, alpha: float, level: float) -> Ladder | None:
+def _planned_test(member: PolicyOutcomes, cell: int, alpha: float, level: float) -> Ladder | None:
     """One cutoff, or None to skip a hopeless test. Even the cell's calibration count must not sway it."""
     if not len(member.tuning):
         return Ladder.single(member.answer_cutoff or 0.0)
@@ -101,43 +90,48 @@ def _planned_test(member: Member, cell: int, alpha: float, level: float) -> Ladd
     return ladder if guide.counts(ladder.cutoffs)[1][0] * scale >= error_free_cases(alpha, level) else None
 
 
-def _select_then_certify(problem: Problem, members: Sequence[Member]) -> list[tuple[int, Verdicts]]:
-    options = problem.options
+def select_then_certify(
+    certifier: Certifier, index: CellIndex, members: Sequence[PolicyOutcomes]
+) -> list[Candidate]:
+    options = index.options
     _, tested = random_division(len(members[0].calibration), options.selection_fraction, options.seed, 2)
-    return [_select_without(problem, members, tested, ways=1)]
+    return [_select_without(certifier, index, members, tested, ways=1)]
 
 
-def _by_fold(problem: Problem, members: Sequence[Member]) -> list[tuple[int, Verdicts]]:
-    options = problem.options
+def by_fold(certifier: Certifier, index: CellIndex, members: Sequence[PolicyOutcomes]) -> list[Candidate]:
+    options = index.options
     _, shuffled = random_division(len(members[0].calibration), 0, options.seed, 2)
     folds = np.array_split(shuffled, options.folds)
-    return [_select_without(problem, members, fold, ways=options.folds) for fold in folds]
+    return [_select_without(certifier, index, members, fold, ways=options.folds) for fold in folds]
 
 
 def _select_without(
-    problem: Problem, members: Sequence[Member], tested: np.ndarray, ways: int
-) -> tuple[int, Verdicts]:
+    certifier: Certifier, index: CellIndex, members: Sequence[PolicyOutcomes], tested: np.ndarray, ways: int
+) -> Candidate:
     """Select a policy on every case but the `tested` rows of calibration, and certify it on those."""
     free = np.ones(len(members[0].calibration), dtype=np.bool_)
     free[tested] = False
-    guides: list[Outcomes] = [member.tuning.joined(member.calibration.take(free)) for member in members]
-    claims = [fix_claim(problem, [guide], len(tested), ways) for guide in guides]
-    prospects = [
-        (
-            expected_answers(problem, guide, member.answer_cutoff, len(tested), claim),
-            float(guide.cost.sum()) / max(len(guide), 1),
-        )
-        for member, guide, claim in zip(members, guides, claims, strict=True)
+    divided = [
+        replace(m, tuning=m.tuning.joined(m.calibration.take(free)), calibration=m.calibration.take(~free))
+        for m in members
     ]
-    index = choose(problem.options, prospects)
-    trial = Trial(guides[index], members[index].calibration.take(~free), members[index].answer_cutoff)
-    return index, certify_cells(problem, trial, claims[index])
+    claims = [fix_claim(index, [member.tuning], len(tested), ways) for member in divided]
+    best = choose(
+        index.options, [_prospect(certifier, index, *pair) for pair in zip(divided, claims, strict=True)]
+    )
+    return _candidate(members, best, certifier.certify(index, divided[best], claims[best]))
 
 
-_CERTIFIERS: dict[str, Callable[[Problem, Sequence[Member]], list[tuple[int, Verdicts]]]] = {
-    "none": _all_at_once,
-    "simultaneous": _all_at_once,
-    "sequential": _in_sequence,
-    "select": _select_then_certify,
-    "kfold": _by_fold,
-}
+def _prospect(
+    certifier: Certifier, index: CellIndex, member: PolicyOutcomes, claim: Claim
+) -> tuple[float, float]:
+    """The share that a policy is likely to answer, and its mean cost, judged by its tuning cases."""
+    n_guides, answers = max(len(member.tuning), 1), 0.0
+    for cell in claim.cells:
+        guide = member.tuning.sample(cell)
+        share = len(guide) / n_guides
+        size = round(share * len(member.calibration))
+        answers += share * certifier.expected_share(
+            guide, size, index.alpha(cell), claim.level, member.answer_cutoff
+        )
+    return answers, float(member.tuning.cost.sum()) / n_guides

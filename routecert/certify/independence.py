@@ -12,25 +12,17 @@ from routecert.errors import InputError
 
 def first_repeat(names: NDArray[np.str_]) -> tuple[int, int] | None:
     """The rows of the first name that occurs twice."""
-    hashes = _hashes(names)
-    ordered = np.sort(hashes)
-    suspects = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
     seen: dict[str, int] = {}
-    for row in suspects.tolist():
-        if (first := seen.setdefault(names[row], row)) != row:
+    for row, name in enumerate(names.tolist()):
+        if (first := seen.setdefault(name, row)) != row:
             return first, row
     return None
 
 
 def first_shared(names: NDArray[np.str_], others: NDArray[np.str_]) -> int | None:
     """The first row of `names` that is also among `others`."""
-    if not len(names) or not len(others):
-        return None
-    hashes, other_hashes = _hashes(names), _hashes(others)
-    ordered = np.sort(other_hashes)
-    suspects = np.flatnonzero(ordered[np.searchsorted(ordered[:-1], hashes)] == hashes)
-    known = set(others.tolist()) if len(suspects) else set()
-    return next((row for row in suspects.tolist() if names[row] in known), None)
+    known = set(others.tolist())
+    return next((row for row, name in enumerate(names.tolist() if known else ()) if name in known), None)
 
 
 def check_independence(cases: RoutedCases, rows: Mapping[str, NDArray[np.int64]]) -> None:
@@ -57,11 +49,3 @@ def check_independence(cases: RoutedCases, rows: Mapping[str, NDArray[np.int64]]
                 f"The {word} {str(units[first][row])!r} is in both the {first} and the {second} role, which "
                 f"would void the certificate. Give each {word} one role."
             )
-
-
-def _hashes(names: NDArray[np.str_]) -> NDArray[np.uint64]:
-    """Equal names get equal numbers, whatever the arrays' widths. Numbers sort far faster than text."""
-    text = np.ascontiguousarray(names, dtype=np.str_)
-    characters = text.view(np.uint32).reshape(len(text), text.itemsize // 4)
-    weights = np.cumprod(np.full(characters.shape[1], 0x9E3779B97F4A7C15, dtype=np.uint64))
-    return np.asarray(np.einsum("ij,j->i", characters, weights))

@@ -1,18 +1,23 @@
 """What to certify, and how."""
 
-import math
 from collections.abc import Collection
-from dataclasses import dataclass, field, fields
-from typing import Literal, get_args, get_origin
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict
 
 from routecert.errors import InputError
+from routecert.parts import Part, check_name, is_class_path, name_of
+from routecert.ranges import AboveZeroToOne, BelowOne, NotNegative, Range, Share, Whole, check_ranges
+from routecert.store.formats import Stored, to_plain
 from routecert.task import Task
 
-MAX_STARTS = 5
+KINDS = ("risk", "cov")
+StartCount = Annotated[int, Range(ge=1, le=5)]
 
 
 @dataclass(frozen=True)
-class CertificationOptions:
+class CertificationOptions(Stored):
     """The guarantee to certify. Fix it before looking at calibration results.
 
     Attributes:
@@ -21,6 +26,7 @@ class CertificationOptions:
         target: What an answer must agree with: the reference model's decision with every source, or
             the true label.
         kind: `risk` caps the error among answers. `cov` gives prediction sets, and answers on singletons.
+            Or the class path of your own `Certifier`.
         scope: `pointwise` holds for each pattern on its own, and `simultaneous` for all at once.
         test: `tuned_start` tests a ladder of cutoffs on all of calibration. `split` is the paper's rule:
             choose one cutoff on a part of calibration, and test it on the rest.
@@ -47,40 +53,63 @@ class CertificationOptions:
         max_cost: Deploy the policy with the most answers within this mean cost.
         min_answered: Deploy the cheapest policy that answers this share of cases.
         seed: Seeds every random division of the calibration cases.
+        init_args: The options of your own certifier.
     """
 
-    alpha: float = 0.1
-    delta: float = 0.1
+    # A stored option that this release does not know must not be dropped.
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+    alpha: Share = 0.1
+    delta: Share = 0.1
     target: Literal["reference", "label"] = "reference"
-    kind: Literal["risk", "cov"] = "risk"
+    kind: str = "risk"
     scope: Literal["pointwise", "simultaneous"] = "pointwise"
     test: Literal["tuned_start", "split"] = "tuned_start"
-    class_alpha: dict[str, float] = field(default_factory=dict)
-    miss_cap: dict[str, float] = field(default_factory=dict)
+    class_alpha: dict[str, Share] = field(default_factory=dict)
+    miss_cap: dict[str, Share] = field(default_factory=dict)
     cells: Literal["pattern", "start", "n_missing", "map", "pooled", "global_cutoff"] = "pattern"
     cell_map: dict[str, list[str]] = field(default_factory=dict)
     patterns: list[str] = field(default_factory=list)
-    n_starts: int = 3
-    split_fraction: float = 0.3
-    a_min: float | None = None
-    audit_cap: float | None = None
-    audit_delta: float = 0.05
+    n_starts: StartCount = 3
+    split_fraction: Share = 0.3
+    a_min: AboveZeroToOne | None = None
+    audit_cap: Share | None = None
+    audit_delta: Share = 0.05
     family: Literal["none", "simultaneous", "sequential", "select", "kfold"] = "none"
-    selection_fraction: float = 0.2
-    folds: int = 3
-    max_cost: float | None = None
-    min_answered: float | None = None
-    seed: int = 0
+    selection_fraction: BelowOne = 0.2
+    folds: Annotated[int, Range(ge=2)] = 3
+    max_cost: NotNegative | None = None
+    min_answered: AboveZeroToOne | None = None
+    seed: Whole = 0
+    init_args: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in ("class_alpha", "miss_cap"):  # YAML reads the class name 1 as a number
             object.__setattr__(self, name, {str(key): cap for key, cap in getattr(self, name).items()})
-        self._check_values()
+        check_ranges("certification.", CertificationOptions, vars(self))
+        check_name("certification.kind", self.kind, KINDS)
         self._check_combination()
+
+    @classmethod
+    def of(cls, certifier: Part, **options: Any) -> Self:
+        """The options that stand for a `Certifier` object, with any others."""
+        return cls(kind=name_of(type(certifier)), init_args=to_plain(certifier.given_options()), **options)
+
+    @property
+    def targets_label(self) -> bool:
+        return self.target == "label"
+
+    @property
+    def chooses_policy(self) -> bool:
+        return self.family != "none"
+
+    @property
+    def covers_all_patterns(self) -> bool:
+        return self.scope == "simultaneous"
 
     @property
     def is_simultaneous(self) -> bool:
-        return self.scope == "simultaneous" or self.family in ("simultaneous", "sequential")
+        return self.covers_all_patterns or self.family in ("simultaneous", "sequential")
 
     def alpha_of(self, emitted_class: str | None) -> float:
         return self.alpha if emitted_class is None else self.class_alpha.get(emitted_class, self.alpha)
@@ -117,26 +146,6 @@ class CertificationOptions:
                         f"Choose from {', '.join(classes)}."
                     )
 
-    def _check_values(self) -> None:
-        for option in fields(self):
-            value, choices = getattr(self, option.name), get_args(option.type)
-            if get_origin(option.type) is Literal:
-                _require(value in choices, option.name, value, f"one of {', '.join(choices)}")
-        shares = {name: getattr(self, name) for name in ("alpha", "delta", "split_fraction", "audit_delta")}
-        shares |= {f"class_alpha.{name}": cap for name, cap in self.class_alpha.items()}
-        shares |= {f"miss_cap.{name}": cap for name, cap in self.miss_cap.items()}
-        shares |= {} if self.audit_cap is None else {"audit_cap": self.audit_cap}
-        for name, share in shares.items():
-            _require(0 < share < 1, name, share, "a number strictly between 0 and 1")
-        for name, rate in (("a_min", self.a_min), ("min_answered", self.min_answered)):
-            _require(rate is None or 0 < rate <= 1, name, rate, "a number above 0 and at most 1")
-        fraction, cost = self.selection_fraction, self.max_cost
-        _require(0 <= fraction < 1, "selection_fraction", fraction, "a number from 0 to below 1")
-        _require(cost is None or 0 <= cost < math.inf, "max_cost", cost, "a finite cost of 0 or more")
-        _require(1 <= self.n_starts <= MAX_STARTS, "n_starts", self.n_starts, f"1 to {MAX_STARTS}")
-        _require(self.folds >= 2, "folds", self.folds, "2 or more")
-        _require(self.seed >= 0, "seed", self.seed, "0 or more")
-
     def _check_combination(self) -> None:
         risk_only = {
             "scope": self.scope != "pointwise",
@@ -154,9 +163,9 @@ class CertificationOptions:
         audited = self.audit_cap is not None
         conflicts = {
             "cells global_cutoff works only with kind risk. Drop one of the two": (
-                self.kind == "cov" and self.cells == "global_cutoff"
+                self.kind != "risk" and self.cells == "global_cutoff"
             ),
-            "a_min works only with kind cov. Drop it": self.a_min is not None and self.kind != "cov",
+            "a_min works only with kind cov. Drop it": self.a_min is not None and self.kind == "risk",
             "cell_map and cells map go together. Give both": bool(self.cell_map) != (self.cells == "map"),
             "max_cost and min_answered are two aims. Give one": aims > 1,
             "max_cost and min_answered choose within a family. Set certification.family too": (
@@ -167,6 +176,9 @@ class CertificationOptions:
             ),
             "audit_delta and delta add up to 1 or more. Lower them": (
                 audited and self.delta + self.audit_delta >= 1
+            ),
+            "test split and family sequential would replace your certifier's test. Drop one": (
+                is_class_path(self.kind) and (self.test == "split" or self.family == "sequential")
             ),
             "family sequential takes neither test split nor miss_cap. Use family simultaneous": (
                 self.family == "sequential" and (self.test == "split" or bool(self.miss_cap))
@@ -180,8 +192,3 @@ class CertificationOptions:
                 f"certification.audit_cap is {self.audit_cap}, which leaves nothing for the reference "
                 f"model's error on top of alpha {lowest}. Raise the cap, or lower alpha."
             )
-
-
-def _require(holds: bool, name: str, value: object, wanted: str) -> None:
-    if not holds:
-        raise InputError(f"certification.{name} is {value!r}. Give {wanted}.")

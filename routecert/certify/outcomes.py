@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routecert.cases import NO_TARGET
-from routecert.certify.cells import Cell, CellMap
-from routecert.certify.ladders import Sample
+from routecert.certify.cells import Cell, CellRule
 from routecert.certify.options import CertificationOptions
+from routecert.certify.procedures.ladders import Sample
 
 NO_CELL = -1
 
@@ -20,8 +20,8 @@ NO_CELL = -1
 class Outcomes:
     """n cases under one policy. Every array is (n,), and classes are indices or NO_TARGET."""
 
-    cell: NDArray[np.int64]  # index into `Problem.cells`, or NO_CELL
-    pattern: NDArray[np.int64]  # index into `Problem.patterns`
+    cell: NDArray[np.int64]  # index into `CellIndex.cells`, or NO_CELL
+    pattern: NDArray[np.int64]  # index into `CellIndex.patterns`
     confidence: NDArray[np.float64]  # NaN where a model failed
     prediction: NDArray[np.int64]
     target: NDArray[np.int64]
@@ -67,8 +67,8 @@ _COLUMNS = tuple(column.name for column in fields(Outcomes))
 
 
 @dataclass(frozen=True)
-class Member:
-    """One policy's cases, by role."""
+class PolicyOutcomes:
+    """One policy's cases by role. The tuning cases may shape a test, and the calibration cases face it."""
 
     tuning: Outcomes
     calibration: Outcomes
@@ -77,17 +77,18 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Problem:
+class CellIndex:
     """What the indices in `Outcomes` stand for, and what is to be certified."""
 
-    cell_map: CellMap
+    cell_rule: CellRule
     cells: Sequence[Cell]
     patterns: Sequence[str]
     classes: Sequence[str]
+    gives_sets: bool
 
     @property
     def options(self) -> CertificationOptions:
-        return self.cell_map.options
+        return self.cell_rule.options
 
     def alpha(self, cell: int) -> float:
         return self.options.alpha_of(self.cells[cell].emitted_class)
@@ -96,10 +97,10 @@ class Problem:
         self, names: Sequence[str | None], which: NDArray[np.int64], prediction: NDArray[np.int64]
     ) -> NDArray[np.int64]:
         """The cell of each case, given the name `names[which]` of its cell and its emitted class."""
-        index = {cell: position for position, cell in enumerate(self.cells)}
+        positions = {cell: position for position, cell in enumerate(self.cells)}
         emitted = self.classes if self.options.class_alpha else [None]
         table = np.array(
-            [index.get(Cell(name, e), NO_CELL) if name else NO_CELL for name in names for e in emitted],
+            [positions.get(Cell(name, e), NO_CELL) if name else NO_CELL for name in names for e in emitted],
             dtype=np.int64,
         )
         return table[which * len(emitted) + prediction if self.options.class_alpha else which]

@@ -1,18 +1,20 @@
 """Certificates on disk: every one that a run issued is kept, with what it was computed from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from routecert import __version__
 from routecert.cases import RoutedCases
 from routecert.certify.certificate import Certificate
-from routecert.certify.certifier import certify
+from routecert.certify.certification import certify
 from routecert.certify.options import CertificationOptions
+from routecert.certify.translation import certifier_of
 from routecert.errors import InputError
+from routecert.parts import code_hash, is_class_path
 from routecert.run_folder import STAGES, RunFolder
-from routecert.storage import hash_file, hash_json, write_json
+from routecert.store.files import hash_file, hash_json, write_json
 
 
 def issue_certificate(
@@ -33,7 +35,9 @@ def record(
     """Add the provenance and write the certificate."""
     routed = [{"path": _relative(run, path), "sha256": hash_file(path)} for path in cases]
     files = [path for path in (run.splits, *map(run.model, STAGES)) if path.exists()]
-    this_try = try_id(certificate.options, routed)
+    if is_class_path(certificate.options.kind):
+        provenance = {**provenance, "certifier_code": code_hash(type(certifier_of(certificate.options)))}
+    this_try = try_id(certificate.options.to_json(), {**provenance, "routed": routed})
     provenance = {
         **provenance,
         "routecert": __version__,
@@ -50,9 +54,11 @@ def record(
     return certificate
 
 
-def try_id(options: CertificationOptions, routed: Sequence[Mapping[str, str]]) -> str:
-    """Names one try against the calibration set: these options on these routed cases."""
-    return hash_json([asdict(options), [file["sha256"] for file in routed]])[:16]
+def try_id(options: Mapping[str, Any], provenance: Mapping[str, Any]) -> str:
+    """Names one try against the calibration set: these options, as stored, on these routed cases."""
+    # An edit of the user's certifier is another try.
+    code = [provenance["certifier_code"]] if "certifier_code" in provenance else []
+    return hash_json([options, [file["sha256"] for file in provenance["routed"]], *code])[:16]
 
 
 def recorded_tries(run: RunFolder) -> set[str]:

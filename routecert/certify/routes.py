@@ -7,19 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routecert.cases import NO_TARGET, RoutedCases
-from routecert.certify.cells import CellMap
-from routecert.certify.outcomes import NO_CELL, Outcomes, Problem
+from routecert.certify.outcomes import NO_CELL, CellIndex, Outcomes
 
 
 @dataclass(frozen=True)
-class Routes:
+class RouteKinds:
     """The distinct (start, terminal) pairs of some cases, sorted by terminal, and each case's pair."""
 
     pairs: Sequence[tuple[int, int]]
     which: NDArray[np.int64]
 
     @classmethod
-    def of(cls, cases: RoutedCases) -> "Routes":
+    def of(cls, cases: RoutedCases) -> "RouteKinds":
         starts, terminals = _distinct(cases.start), _distinct(cases.terminal)
         codes = np.searchsorted(terminals, cases.terminal) * len(starts) + np.searchsorted(
             starts, cases.start
@@ -29,25 +28,24 @@ class Routes:
         pairs = list(zip(starts[start].tolist(), terminals[terminal].tolist(), strict=True))
         return cls(pairs, np.searchsorted(distinct, codes))
 
-    def cell_names(self, cell_map: CellMap, starts: Collection[int]) -> list[str | None]:
-        """The cell of each pair, or None for one that no cell covers."""
-        return [cell_map.of_route(start, end) if start in starts else None for start, end in self.pairs]
 
-
-def outcomes_of(cases: RoutedCases, routes: Routes, problem: Problem, starts: Collection[int]) -> Outcomes:
+def outcomes_of(
+    cases: RoutedCases, routes: RouteKinds, index: CellIndex, starts: Collection[int]
+) -> Outcomes:
     probabilities = np.asarray(cases.probabilities, dtype=np.float64)
     rows, prediction = np.arange(len(cases)), cases.prediction
     # A sum is finite only if every term is.
     with np.errstate(invalid="ignore"):
         failed = ~np.isfinite(np.einsum("ij->i", probabilities))
-    target = cases.label if problem.options.target == "label" else cases.reference
+    target = getattr(cases, index.options.target)
     runner_up = np.full(len(cases), -np.inf)
-    if problem.options.kind == "cov":
+    if index.gives_sets:
         runner_up = np.partition(probabilities, -2, axis=1)[:, -2].copy()
-    pattern_index = {name: index for index, name in enumerate(problem.patterns)}
-    patterns = [pattern_index.get(cases.task.pattern_name(end), NO_CELL) for _, end in routes.pairs]
+    positions = {name: position for position, name in enumerate(index.patterns)}
+    patterns = [positions.get(cases.task.pattern_name(end), NO_CELL) for _, end in routes.pairs]
+    names = [index.cell_rule.of_route(start, end) if start in starts else None for start, end in routes.pairs]
     return Outcomes(
-        cell=problem.cell_indices(routes.cell_names(problem.cell_map, starts), routes.which, prediction),
+        cell=index.cell_indices(names, routes.which, prediction),
         pattern=np.array(patterns, dtype=np.int64)[routes.which],
         confidence=np.where(failed, np.nan, probabilities[rows, prediction]),
         prediction=prediction,

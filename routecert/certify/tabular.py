@@ -1,10 +1,9 @@
 """Certificates for cases that a user's own system routed, given as a table."""
 
 import os
-import zipfile
-import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,17 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from routecert.cases import NO_TARGET
-from routecert.certify.cells import CellMap
 from routecert.certify.certificate import Certificate
-from routecert.certify.certifier import assemble, run_tests
+from routecert.certify.certification import assemble
+from routecert.certify.families import all_at_once
 from routecert.certify.independence import first_repeat, first_shared
 from routecert.certify.options import CertificationOptions
-from routecert.certify.outcomes import Member, Outcomes, Problem
+from routecert.certify.outcomes import CellIndex, Outcomes, PolicyOutcomes
 from routecert.certify.records import record
+from routecert.certify.translation import cell_rule_of, certifier_of
 from routecert.errors import InputError
 from routecert.run_folder import RunFolder
 from routecert.splits import Population
-from routecert.storage import FORMAT_VERSION, atomic_path, check_format, hash_file
+from routecert.store.files import FORMAT_VERSION, check_format, read_npz, write_named_by_hash, write_npz
 
 REQUIRED_COLUMNS = ("pattern", "confidence", "correct")
 OPTIONAL_COLUMNS = ("unit", "cost", "prediction", "label")
@@ -130,16 +130,18 @@ def certify_tables(
     _check_units(tables, population)
     patterns, classes = _names(tables, "pattern"), _names(tables, "prediction", "label")
     options.check_classes(classes)
-    cell_map = CellMap(options, None)
-    cell_names = [cell_map.of_text(pattern) for pattern in patterns]
-    names = sorted({*filter(None, cell_names), *cell_map.listed()})
-    problem = Problem(cell_map, cell_map.split_by_class(names, classes), patterns, classes)
-    outcomes = {role: _outcomes(table, problem, cell_names) for role, table in tables.items()}
+    certifier, cell_rule = certifier_of(options), cell_rule_of(options, None)
+    cell_names = [cell_rule.of_text(pattern) for pattern in patterns]
+    names = sorted({*filter(None, cell_names), *cell_rule.listed()})
+    index = CellIndex(
+        cell_rule, cell_rule.split_by_class(names, classes), patterns, classes, gives_sets=False
+    )
+    outcomes = {role: _outcomes(table, index, cell_names) for role, table in tables.items()}
     nobody = outcomes["calibration"].take(np.empty(0, dtype=np.int64))
-    member = Member(outcomes.get("tuning", nobody), outcomes["calibration"], audit=nobody)
-    (tested,) = run_tests(problem, [member])
+    member = PolicyOutcomes(outcomes.get("tuning", nobody), outcomes["calibration"], audit=nobody)
+    (tested,) = all_at_once(certifier, index, [member])
     covered = Population(population, _DESCRIPTIONS[population], starts="as in the table")
-    certificate = assemble(problem, member, tested, covered, nobody, nobody)
+    certificate = assemble(certifier, index, member, tested, covered, nobody, nobody)
     if all("unit" in table.columns for table in tables.values()):
         return certificate
     unchecked = "With no unit column, nothing checked that each row is another, independent case."
@@ -154,21 +156,15 @@ def store(certificate: Certificate, tables: Mapping[str, CaseTable], out: Path) 
             f"{out} is a run folder, whose certificate this would replace. Choose another folder."
         )
     arrays: dict[str, Any] = {f"{role}.{n}": v for role, t in tables.items() for n, v in t.columns.items()}
-    unnamed = run.routed / f".table-{os.getpid()}.npz"
-    with atomic_path(unnamed) as partial, partial.open("wb") as file:
-        np.savez_compressed(file, format_version=FORMAT_VERSION, **arrays)
-    path = unnamed.replace(run.routed / f"table-{hash_file(unnamed)[:16]}.npz")
+    arrays = {"format_version": FORMAT_VERSION} | arrays
+    path = write_named_by_hash(run.routed, partial(write_npz, arrays=arrays), "table-")
     return record(run, certificate, [path], {})
 
 
 def load_tables(path: Path) -> dict[str, CaseTable]:
     """Read the cases that `store` wrote."""
-    try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-            arrays = dict(stored)
+    with read_npz(path, "Certify the table again.") as arrays:
         check_format({"format_version": int(arrays.pop("format_version"))}, path)
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"Cannot read the cases in {path} ({error}). Certify the table again.") from None
     by_role: dict[str, dict[str, ArrayLike]] = {}
     for key, values in arrays.items():
         role, name = key.split(".")
@@ -194,18 +190,18 @@ def _names(tables: Mapping[str, CaseTable], *columns: str) -> list[str]:
     return sorted({name for values in present for name in np.unique(values).tolist()})
 
 
-def _outcomes(table: CaseTable, problem: Problem, cell_names: list[str | None]) -> Outcomes:
+def _outcomes(table: CaseTable, index: CellIndex, cell_names: list[str | None]) -> Outcomes:
     n, columns = len(table), table.columns
 
     def class_indices(name: str, absent: int) -> NDArray[np.int64]:
-        return np.searchsorted(problem.classes, columns[name]) if name in columns else np.full(n, absent)
+        return np.searchsorted(index.classes, columns[name]) if name in columns else np.full(n, absent)
 
     pattern, prediction = (
-        np.searchsorted(problem.patterns, columns["pattern"]),
+        np.searchsorted(index.patterns, columns["pattern"]),
         class_indices("prediction", 0),
     )
     return Outcomes(
-        cell=problem.cell_indices(cell_names, pattern, prediction),
+        cell=index.cell_indices(cell_names, pattern, prediction),
         pattern=pattern,
         confidence=columns["confidence"],
         prediction=prediction,
@@ -222,10 +218,10 @@ def _check_options(tables: Mapping[str, CaseTable], options: CertificationOption
     if population not in _DESCRIPTIONS:
         raise InputError(f"population is {population!r}. Give one of {', '.join(_DESCRIPTIONS)}.")
     beyond_a_table = {
-        "kind cov": options.kind == "cov",
+        "kind cov": certifier_of(options).kind == "cov",
         "audit_cap": options.audit_cap is not None,
-        "family": options.family != "none",
-        f"cells {options.cells}": options.cells in ("start", "n_missing"),
+        "family": options.chooses_policy,
+        f"cells {options.cells}": cell_rule_of(options, None).needs_routes,
     }
     for name in (name for name, used in beyond_a_table.items() if used):
         raise InputError(f"{name} needs more than a table holds. Drop it, or pass routed cases to `certify`.")
@@ -238,7 +234,7 @@ def _check_options(tables: Mapping[str, CaseTable], options: CertificationOption
         for option, needed in needs.items():
             if getattr(options, option) and not all(name in columns for name in needed):
                 raise InputError(f"{option} needs {' and '.join(needed)} in the {role} table. Add that.")
-        if options.target == "label" and "prediction" in columns and "label" in columns:
+        if options.targets_label and "prediction" in columns and "label" in columns:
             contradicts = (columns["prediction"] == columns["label"]) != columns["correct"]
             if contradicts.any():
                 raise InputError(

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from routecert import __version__
-from routecert.errors import InputError
+from routecert.errors import InputError, Terminated
 
 COMMANDS = {
-    "fit": "train both models, route the held-out cases and certify",
-    "certify": "route and certify from a run's checkpoints, with no training",
-    "test": "report the two models' own metrics",
+    "fit": "train the models, route the held-out cases and certify",
+    "certify": "route and certify from a run's checkpoints",
+    "test": "report the models' own metrics",
     "compare": "certify every policy across budgets, side by side",
     "resplits": "redraw calibration and evaluation from the routed cases",
     "study": "train several seeds, resplit each and aggregate",
@@ -25,7 +25,7 @@ COMMANDS = {
 
 
 def main(args: Sequence[str] | None = None) -> int:
-    """Run one command, and return the exit status: 0, 1 for a mismatch, or 2 for bad input."""
+    """Run one command, and return the exit status: 0, 1 for a mismatch, 2 for bad input, 143 for SIGTERM."""
     name, *rest = list(sys.argv[1:] if args is None else args) or ["--help"]
     if name in ("-h", "--help"):
         print("usage: routecert COMMAND [options]    (COMMAND --help lists the options)\n")
@@ -44,6 +44,9 @@ def main(args: Sequence[str] | None = None) -> int:
     except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
         print(f"error: Cannot use {error.filename}: {error.strerror}. Choose another path.", file=sys.stderr)
         return 2
+    except Terminated:
+        print("Stopped by SIGTERM. Run the same command to resume.", file=sys.stderr)
+        return 143
     return status
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from routecert.certify import CertificationOptions
 from routecert.certify.tabular import OPTIONAL_COLUMNS, REQUIRED_COLUMNS, CaseTable, certify_tables, store
 from routecert.cli.parsing import CommandParser
-from routecert.display import print_certificate, print_line
 from routecert.errors import InputError
+from routecert.readers.tables import read_table
+from routecert.report.terminal import print_certificate, print_line
 from routecert.run_folder import RunFolder
-from routecert.tables import read_table
 
 
 def main(args: list[str]) -> int:

@@ -7,25 +7,23 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jsonargparse import Namespace
-from lightning import Trainer
+import yaml
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from routecert import configs
 from routecert.acquire import PolicyOptions
-from routecert.callbacks.tracking import WandbOptions
 from routecert.certify import CertificationOptions
 from routecert.cli.help_text import format_help
 from routecert.datamodules import RoleDataModule
 from routecert.errors import InputError
 from routecert.models import CompletionModule, ReferenceModule
+from routecert.pipeline import Pipeline
+from routecert.pipeline.trainers import add_trainer_options
 from routecert.run_folder import STAGES, RunFolder
-from routecert.storage import FORMAT_VERSION
+from routecert.store.files import FORMAT_VERSION
+from routecert.tracking.runs import WandbOptions
 
-TRAINER_DEFAULTS = {"max_epochs": 20, "devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 20}
-# The run folder decides these.
-_FIXED_TRAINER_OPTIONS = {"logger", "default_root_dir", "enable_checkpointing", "barebones", "model_registry"}
-_PATH_OPTIONS = ("--run_dir", "--reference_ckpt", "--completion_ckpt")
+_PATHS = ("run_dir", "reference_ckpt", "completion_ckpt")
 
 AddOptions = Callable[[LightningArgumentParser], None]
 
@@ -35,23 +33,23 @@ class _Parser(LightningArgumentParser):
         raise argparse.ArgumentError(None, message)
 
 
-def _add_trainer(parser: LightningArgumentParser) -> None:
-    skip: set[str | int] = {*_FIXED_TRAINER_OPTIONS}
-    parser.add_class_arguments(
-        Trainer, "trainer", skip=skip, fail_untyped=False, instantiate=False, sub_configs=True
-    )
-
-
 class Configuration(LightningCLI):
-    """A LightningCLI that stops after parsing: a run has two models, and a Trainer for each phase.
+    """A LightningCLI that stops after parsing: a `Pipeline` makes a Trainer for each phase.
 
     Order of precedence, whatever the order of the arguments: flags, `--config` files, the run's stored
     config, defaults.
     """
 
-    def __init__(self, command: str, args: Sequence[str], add_options: AddOptions | None = None) -> None:
+    def __init__(
+        self,
+        command: str,
+        args: Sequence[str],
+        add_options: AddOptions | None = None,
+        folder: Path | None = None,
+    ) -> None:
+        """A study's `folder` lends its stored config, as a run folder does."""
+        self._folder = folder
         self.command, self._args, self._add_options = command, list(args), add_options
-        self.stored: Namespace | None = None
         super().__init__(
             seed_everything_default=0,
             parser_class=_Parser,
@@ -87,8 +85,7 @@ class Configuration(LightningCLI):
         parser.add_class_arguments(CertificationOptions, "certification")
         parser.add_class_arguments(ReferenceModule, "reference")
         parser.add_subclass_arguments(CompletionModule, "completion", default={"class_path": "VAEModule"})
-        _add_trainer(parser)
-        parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
+        add_trainer_options(parser)
         for stage in STAGES:
             parser.add_argument(
                 f"--{stage}_trainer",
@@ -102,64 +99,51 @@ class Configuration(LightningCLI):
         ahead = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
         ahead.add_argument("-c", "--config", action="append", default=[])
         ahead.add_argument("-h", "--help", action="store_true")
-        for option in _PATH_OPTIONS:  # taken as typed, where the parser would read `1e3` as a number
-            ahead.add_argument(option)
+        for name in _PATHS:  # taken as typed, where the parser would read `1e3` as a number
+            ahead.add_argument(f"--{name}")
         files: list[str] = []
         try:
             known, flags = ahead.parse_known_args(self._args)
             files = [f"--config={find_config(name)}" for name in known.config]
             # A class must be chosen before its options are read.
             flags = _classes_first(flags)
-            run_dir = known.run_dir or (parser.parse_args(files).run_dir if files else None)
-            if run_dir and (stored := RunFolder(Path(run_dir)).config).is_file():
-                self.stored = parser.parse_args([f"--config={stored}"])
-                # `fit --config` describes a whole run, which must not inherit what it leaves out.
-                if self.command != "fit" or not files:
-                    files = [f"--config={stored}", *_ONE_DEVICE * (self.command != "fit"), *files]
+            run_dir = self._folder or known.run_dir or (parser.parse_args(files).run_dir if files else None)
+            stored = RunFolder(Path(run_dir or ".")).config
+            # `fit --config` describes a whole run, which must not inherit what it leaves out.
+            if run_dir and stored.is_file() and (self.command != "fit" or not files):
+                files = [f"--config={stored}", *_ONE_DEVICE * (self.command != "fit"), *files]
             self.config = parser.parse_args([*files, *flags])
-            for stage in STAGES:
-                self.trainer_config(self.config, stage)
         except argparse.ArgumentError as error:
             raise InputError(self._culprit(files) + self._explain(str(error))) from None
         if known.help:
             print(format_help(self.command, parser, self.config))
             raise SystemExit(0)
-        for name in (option.removeprefix("--") for option in _PATH_OPTIONS):
+        for name in _PATHS:
             self.config[name] = getattr(known, name) or self.config[name]
         if self.config.format_version > FORMAT_VERSION:
             raise InputError(
                 f"The config has format {self.config.format_version}. Upgrade RouteCert to read it."
             )
-        if not 0 <= self.config.seed_everything < 2**32:
-            raise InputError(
-                f"seed_everything is {self.config.seed_everything}. Give a number from 0 to 2³² − 1."
-            )
 
-    def trainer_config(self, config: Namespace, stage: str) -> Namespace:
-        """The whole config, with one model's overrides laid over `trainer`."""
-        overrides = config[f"{stage}_trainer"]
-        if overrides:
-            config = self.parser.parse_object({"trainer": overrides}, config.clone())
-        return config
-
-    def build(self) -> Namespace:
-        """The data module, the two models and the option groups."""
-        built: Namespace = self.parser.instantiate(self.config)
-        return built
-
-    def trainer_options(self, stage: str | None) -> dict[str, Any]:
-        """Keyword arguments for a Trainer, with new callbacks on every call."""
-        config = self.trainer_config(self.config, stage) if stage else self.config
-        return dict(
-            vars(
-                self.parser.instantiate(
-                    Namespace(trainer=config.trainer.clone()), instantiate_groups=False
-                ).trainer
-            )
-        )
+    def pipeline(self, **overrides: Any) -> Pipeline:
+        """A pipeline of new parts, as the config describes them."""
+        config = self.config
+        if not config.run_dir and self.command != "fit":
+            raise InputError(f"`{self.command}` needs --run_dir. Give the folder that `fit` wrote.")
+        built = self.parser.instantiate(config)
+        plain = yaml.safe_load(self.parser.dump(config, skip_unset=False, format="yaml"))
+        for name in filter(built.get, ("data", "completion")):
+            built[name].parsed_spec = plain[name]
+        parts = {
+            name: built[name]
+            for name in ("data", "reference", "completion", "policy", "certification", "wandb")
+        }
+        parts |= {name: plain[name] for name in ("trainer", *(f"{stage}_trainer" for stage in STAGES))}
+        parts |= {name: config[name] or None for name in _PATHS}
+        return Pipeline(**parts | {"seed": config.seed_everything} | overrides)
 
     def _set_seed(self) -> None:
-        """Each stage seeds itself, so that it trains alike whether or not the one before it was reused."""
+        """Each stage seeds itself."""
 
     def instantiate_classes(self) -> None:
         """Nothing is built until a command asks for it."""

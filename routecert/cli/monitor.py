@@ -6,9 +6,9 @@ from pathlib import Path
 from routecert.cli.parsing import CommandParser
 from routecert.deploy import Monitor
 from routecert.deploy.manifest import read_manifest, short_id
-from routecert.display import print_line, print_table
 from routecert.errors import InputError
-from routecert.tables import canonical, iter_table
+from routecert.readers.tables import canonical, iter_table
+from routecert.report.terminal import print_line, print_table
 
 
 def main(args: list[str]) -> int:

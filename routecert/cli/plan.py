@@ -8,10 +8,10 @@ from typing import Any
 
 from routecert.certify import Certificate
 from routecert.certify.bounds import allowed_errors, cases_for_power, error_free_cases
-from routecert.certify.verification import locate
 from routecert.cli.parsing import CommandParser
-from routecert.display import print_line, print_table
 from routecert.errors import InputError
+from routecert.report.terminal import print_line, print_table
+from routecert.store.verification import locate
 
 _MAX_WAYS = 10**18
 

@@ -11,7 +11,7 @@ from routecert.cli.parsing import CommandParser
 from routecert.deploy.files import read_cases
 from routecert.deploy.manifest import short_id
 from routecert.errors import InputError
-from routecert.tables import write_csv
+from routecert.readers.tables import write_csv
 
 HEADER = (
     "case_id",
@@ -38,10 +38,13 @@ def main(args: list[str]) -> int:
     parser.add_argument(
         "--unavailable", nargs="+", default=[], metavar="SOURCE", help="sources that no case can have"
     )
+    parser.add_argument(
+        "--allow_code", action="store_true", help="import the bundle's parts from outside RouteCert"
+    )
     options = parser.parse_args(args)
     if options.out.exists() and any(options.out.samefile(path) for path in options.files if path.exists()):
         raise InputError(f"--out {options.out} is one of the input files. Choose another name.")
-    bundle = deploy.Bundle.load(options.bundle)
+    bundle = deploy.Bundle.load(options.bundle, allow_code=options.allow_code)
     bundle.task.pattern_of(options.unavailable)
     totals: Counter[object] = Counter()
 

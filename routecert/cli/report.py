@@ -10,11 +10,11 @@ from typing import Any
 import yaml
 
 from routecert.cli.parsing import CommandParser
-from routecert.display import print_line
+from routecert.report.drawing import FORMATS
+from routecert.report.page import Report, write_report
+from routecert.report.terminal import print_line
 from routecert.run_folder import RunFolder
-from routecert.storage import read_json
-from routecert.study.drawing import FORMATS
-from routecert.study.report import Report, write_report
+from routecert.store.files import read_json
 from routecert.study.runs import STUDY_FILE, Study, by_config, read_run
 
 PAGE = "report.html"
@@ -72,6 +72,6 @@ def publish(
         options["group"] = (first.root / "wandb" / "group.txt").read_text(encoding="utf-8")
     options |= {"name": None, **flags}
     if options.get("mode") != "disabled":
-        from routecert.callbacks.study_logging import log_report  # this imports Lightning
+        from routecert.tracking.reports import log_report  # this imports Lightning
 
         log_report(folder, options, job, studies, report)

@@ -4,11 +4,11 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from routecert.cli.parsing import CommandParser
-from routecert.display import print_line, print_table
+from routecert.report.study_sheets import certifier_sheet, noise_sheet, tally_sheet
+from routecert.report.terminal import print_line, print_table
 from routecert.study import resplit_run
 from routecert.study.certifiers import NAMED, OWN
 from routecert.study.runs import RESPLITS_FILE, Study
-from routecert.study.study_sheets import certifier_sheet, noise_sheet, tally_sheet
 
 
 def main(args: list[str]) -> int:

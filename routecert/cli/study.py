@@ -4,19 +4,23 @@ import re
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from routecert.cli.parsing import CommandParser
 from routecert.cli.report import PAGE, add_wandb_options, publish, wandb_flags
 from routecert.cli.resplits import add_resplit_options, print_study
-from routecert.display import print_line
 from routecert.errors import InputError
+from routecert.report.page import write_report
+from routecert.report.terminal import print_certificate, print_line
 from routecert.run_folder import RunFolder
-from routecert.storage import hash_json, write_json
+from routecert.store.files import hash_json, write_json
 from routecert.study import resplit_run
 from routecert.study.certifiers import named_certifiers
-from routecert.study.report import write_report
 from routecert.study.resplits import check_draws
 from routecert.study.runs import STUDY_FILE, Study
+
+if TYPE_CHECKING:
+    from routecert.pipeline.seeds import Seeds
 
 
 def main(args: list[str]) -> int:
@@ -26,25 +30,39 @@ def main(args: list[str]) -> int:
     check_draws(given.resplits, given.resplit_seed)
     if given.runs:
         return _given_runs(given, fit_args)
-    from routecert.cli.seeds import Seeds  # this imports Lightning
-
-    fit_args += [f"--wandb.{option}={value}" for option, value in wandb_flags(given).items()]
     numbers = list(dict.fromkeys(seed for part in given.seeds or [range(5)] for seed in part))
-    seeds = Seeds(given.study_dir, fit_args, numbers)
+    seeds = _seeds(given, fit_args, len(numbers))
     named_certifiers(seeds.certification, given.certifiers)  # a misspelling must not wait for the training
     if given.pending:
         print(",".join(str(task) for task, seed in enumerate(numbers) if not seeds.is_finished(seed)))
         return 0
-    if given.task is not None:
-        if not 0 <= given.task < len(numbers):
-            raise InputError(f"--task is {given.task}. Give a position in --seeds, 0 to {len(numbers) - 1}.")
-        return seeds.fit(numbers[given.task])
-    for seed in () if given.aggregate else numbers:
-        if status := seeds.fit(seed):
-            return status
-    finished = {f"seed {seed}": seeds.run(seed).root if seeds.is_finished(seed) else None for seed in numbers}
-    _aggregate(seeds.folder, finished, given)
+    if given.task is not None and not 0 <= given.task < len(numbers):
+        raise InputError(f"--task is {given.task}. Give a position in --seeds, 0 to {len(numbers) - 1}.")
+    for seed in () if given.aggregate else numbers if given.task is None else [numbers[given.task]]:
+        print_line(f"Seed {seed}{' is finished' * seeds.is_finished(seed)}: {seeds.run(seed).root}", "bold")
+        if run := seeds.fit(seed):
+            print_certificate(run.certificate)
+    if given.task is None:
+        finished = {
+            f"seed {seed}": seeds.run(seed).root if seeds.is_finished(seed) else None for seed in numbers
+        }
+        _aggregate(seeds.folder, finished, given)
     return 0
+
+
+def _seeds(given: Namespace, fit_args: Sequence[str], n_seeds: int) -> "Seeds":
+    from routecert.cli.configuration import Configuration  # these import Lightning
+    from routecert.pipeline.seeds import Seeds
+
+    for option, instead in (("--run_dir", "--study_dir"), ("--seed_everything", "--seeds")):
+        if any(arg.partition("=")[0] == option for arg in fit_args):
+            raise InputError(f"A study sets {option} for each seed. Give {instead}.")
+    configuration = Configuration("fit", fit_args, folder=given.study_dir)
+    for option, value in wandb_flags(given).items():
+        configuration.config.wandb[option] = value
+    if not configuration.config.certify:
+        raise InputError("A study needs certificates. Drop `--certify false`.")
+    return Seeds(given.study_dir, configuration.pipeline, n_seeds)
 
 
 def _parser() -> CommandParser:

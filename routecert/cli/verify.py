@@ -4,9 +4,9 @@ from pathlib import Path
 
 from routecert.certify import Certificate
 from routecert.certify.records import recorded_tries
-from routecert.certify.verification import locate, mismatches
 from routecert.cli.parsing import CommandParser
-from routecert.display import print_line, print_tries
+from routecert.report.terminal import print_line, print_tries
+from routecert.store.verification import locate, mismatches
 
 _SHOWN = 20
 

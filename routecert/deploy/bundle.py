@@ -6,17 +6,20 @@ from pathlib import Path
 import torch
 from safetensors.torch import load
 
-from routecert.acquire.embedding import encode_source
-from routecert.acquire.engine import Engine, case_keys, full_precision
-from routecert.acquire.foresight import Foresight
-from routecert.acquire.market import to_masks, to_patterns
+from routecert.acquire.engine import Engine, case_keys
 from routecert.acquire.noise import NoiseBank
-from routecert.acquire.policies import policy_from_json
+from routecert.acquire.predictor import CompletingPredictor, Predictor
+from routecert.acquire.translation import policy_from_json
+from routecert.certify import Certificate
 from routecert.deploy.inputs import as_array
 from routecert.deploy.manifest import TENSOR_FILES, changed, read_manifest
 from routecert.deploy.steps import Acquire, Answer, Decline
 from routecert.errors import InputError
-from routecert.networks.weights import build_completion, build_reference, hash_tensors
+from routecert.networks.embedding import encode_source
+from routecert.networks.masks import to_masks, to_patterns
+from routecert.networks.precision import full_precision
+from routecert.networks.weights import build_completion, build_reference, hash_tensors, kinds_in
+from routecert.parts import is_class_path, outside_code
 
 
 class Bundle:
@@ -30,34 +33,50 @@ class Bundle:
         certificate: What is guaranteed.
     """
 
-    def __init__(self, folder: Path, expected_id: str | None = None) -> None:
+    def __init__(self, folder: Path, expected_id: str | None = None, allow_code: bool = False) -> None:
         manifest, self.certificate = read_manifest(folder, expected_id)
         assert self.certificate.task is not None
         assert self.certificate.policy is not None
         self.id: str = manifest["bundle_id"]
         self.task, settings = self.certificate.task, self.certificate.policy.settings
-        certified = {
-            stage: model["weights_hash"] for stage, model in self.certificate.provenance["models"].items()
-        }
-        certified["noise"] = settings["bank"]["hash"]
-        tensors = {part: load((folder / name).read_bytes()) for part, name in TENSOR_FILES.items()}
-        for part, name in TENSOR_FILES.items():
-            if hash_tensors(tensors[part]) != certified[part]:
-                raise changed(folder / name)
-        self._reference = build_reference(self.task, manifest["networks"]["reference"], tensors["reference"])
-        completion = build_completion(manifest["networks"]["completion"], tensors["completion"])
-        direct = settings["confidence"] == "direct"
-        self._engine = Engine(
-            self.task, Foresight(self._reference, completion, NoiseBank(**tensors["noise"]), direct)
+        networks, rule = manifest["networks"], settings["rule"]
+        kinds = [rule["name"], *(kind for network in networks.values() for kind in kinds_in(network))]
+        if (outside := sorted(set(filter(is_class_path, kinds)))) and not allow_code:
+            raise InputError(
+                f"{folder} needs to import {', '.join(outside)}, which runs code from outside RouteCert. "
+                "If you trust it, pass allow_code=True, or --allow_code to `predict`."
+            )
+        tensors = _certified_tensors(folder, self.certificate)
+        self._reference = build_reference(self.task, networks["reference"], tensors["reference"])
+        self._policy, self._seed = (
+            policy_from_json(rule, tensors.get("policy")),
+            settings.get("bank", settings)["seed"],
         )
-        self._policy, self._seed = policy_from_json(settings["rule"]), settings["bank"]["seed"]
+        parts, predictor = (
+            [self._policy, *self._reference.encoders],
+            Predictor(self._reference, torch.device("cpu")),
+        )
+        if "bank" in settings:
+            parts.append(completion := build_completion(networks["completion"], tensors["completion"]))
+            bank, direct = NoiseBank(**tensors["noise"]), settings["confidence"] == "direct"
+            predictor = CompletingPredictor(self._reference, completion, bank, direct)
+        for name, code in outside_code(parts).items():
+            if code != self.certificate.provenance.get("code", {}).get(name):
+                raise InputError(
+                    f"The file that defines {name} has changed since it was certified, so the certificate "
+                    "does not cover it. Restore that file, or certify and export again."
+                )
+        self._engine = Engine(self.task, predictor)
         self._starts = [self.task.parse_pattern(name) for name in self.certificate.starts]
         self._always_available, self._can_buy = manifest["always_available"], manifest["can_buy"]
 
     @classmethod
-    def load(cls, path: str | Path, *, expected_id: str | None = None) -> "Bundle":
-        """Open a bundle, and refuse it if anything in it has changed or its id is not `expected_id`."""
-        return cls(Path(path), expected_id)
+    def load(cls, path: str | Path, *, expected_id: str | None = None, allow_code: bool = False) -> "Bundle":
+        """Open a bundle, and refuse it if anything in it has changed or its id is not `expected_id`.
+
+        A bundle with a user's policy, encoder or completion network imports it only with `allow_code`.
+        """
+        return cls(Path(path), expected_id, allow_code)
 
     def step(
         self,
@@ -75,12 +94,12 @@ class Bundle:
             sources: By name: an array, a mapping by lead or column, or a `Signal`.
             unavailable: Sources that cannot be had for this case.
             start: What the case had before any purchase. Needed if calibration had several starts.
-            case_id: Needed by the random policy, whose order it decides.
+            case_id: Needed by a policy that draws on chance, such as `random`.
         """
         task = self.task
         at_hand, absent = task.pattern_of(sources), task.pattern_of(unavailable)
         if self._policy.reads_key and case_id is None:
-            raise InputError("The random policy takes its order from the case's id. Pass case_id.")
+            raise InputError("This policy takes its chances from the case's id. Pass case_id.")
         # The policy may plan around an absence only if calibration cases had such absences too.
         known_absent = absent & ~self._always_available
         reachable = sum(
@@ -110,7 +129,7 @@ class Bundle:
                 for index in task.members(wanted):
                     embeddings[:, index] = encode_source(self._reference, task, index, values)
                 observed |= wanted
-                case = self._engine.stand(
+                case = self._engine.state(
                     embeddings, self._mask(observed), available, start_mask, key, len(groups)
                 )
                 groups.append(wanted)
@@ -141,3 +160,17 @@ class Bundle:
 
     def _names(self, pattern: int) -> tuple[str, ...]:
         return tuple(self.task.sources[index].name for index in self.task.members(pattern))
+
+
+def _certified_tensors(folder: Path, certificate: Certificate) -> dict[str, dict[str, torch.Tensor]]:
+    """The tensors that the certificate names by hash, by part."""
+    assert certificate.policy is not None
+    settings, tensors = certificate.policy.settings, {}
+    hashes = {stage: model["weights_hash"] for stage, model in certificate.provenance["models"].items()}
+    hashes |= {"noise": settings.get("bank", {}).get("hash"), "policy": settings["rule"].get("weights")}
+    for part in filter(hashes.get, hashes):
+        path = folder / TENSOR_FILES[part]
+        tensors[part] = load(path.read_bytes()) if path.is_file() else {}
+        if hash_tensors(tensors[part]) != hashes[part]:
+            raise changed(path)
+    return tensors

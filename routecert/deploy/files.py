@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from routecert.ecg import read_leads
 from routecert.errors import InputError
-from routecert.tables import Table, canonical, iter_table
+from routecert.readers.ecg import read_leads
+from routecert.readers.tables import Table, canonical, iter_table
 from routecert.task import Task
 
 

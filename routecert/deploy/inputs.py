@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from routecert.errors import InputError
-from routecert.tables import canonical
+from routecert.readers.tables import canonical
 from routecert.task import Source
 
 # An ECG's largest swing, in mV. Volts fall below this range, and microvolts above it.

@@ -6,17 +6,20 @@ from typing import Any
 
 from routecert.certify import Certificate
 from routecert.errors import InputError
-from routecert.storage import hash_file, hash_json, read_json, write_json
+from routecert.store.files import FORMAT_VERSION, hash_file, hash_json, read_json, write_json
 
 MANIFEST, CERTIFICATE = "manifest.json", "certificate.json"
-TENSOR_FILES = {part: f"{part}.safetensors" for part in ("reference", "completion", "noise")}
+TENSOR_FILES = {part: f"{part}.safetensors" for part in ("reference", "completion", "noise", "policy")}
 _FILES = (CERTIFICATE, *TENSOR_FILES.values())
 
 
-def write_manifest(folder: Path, content: Mapping[str, Any]) -> str:
+def write_manifest(folder: Path, content: Mapping[str, Any], format_version: int = FORMAT_VERSION) -> str:
     """Bind the files in `folder` and `content`, and return the bundle's id."""
-    bound = {**content, "files": {name: hash_file(folder / name) for name in _FILES}}
-    write_json(folder / MANIFEST, {"bundle_id": hash_json(bound), **bound})
+    bound = {
+        **content,
+        "files": {name: hash_file(folder / name) for name in _FILES if (folder / name).exists()},
+    }
+    write_json(folder / MANIFEST, {"format_version": format_version, "bundle_id": hash_json(bound), **bound})
     return hash_json(bound)
 
 
@@ -31,8 +34,8 @@ def read_manifest(folder: Path, expected_id: str | None = None) -> tuple[dict[st
         raise InputError(
             f"{folder} has the id {manifest['bundle_id']}, not {expected_id}. Check the path and the id."
         )
-    for name in _FILES:
-        if not (folder / name).is_file() or hash_file(folder / name) != manifest["files"][name]:
+    for name in (name for name in _FILES if name == CERTIFICATE or name in manifest["files"]):
+        if not (folder / name).is_file() or hash_file(folder / name) != manifest["files"].get(name):
             raise changed(folder / name)
     return manifest, Certificate.load(folder / CERTIFICATE)
 

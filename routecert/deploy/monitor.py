@@ -50,7 +50,7 @@ class Monitor:
         if certificate.task is None:
             raise InputError("This certificate is of a table. The monitor needs one from a run or a bundle.")
         self._certificate, self._task = certificate, certificate.task
-        capped = certificate.patterns if certificate.options.kind == "risk" else ()
+        capped = () if certificate.gives_sets else certificate.patterns
         self.risk = {entry.title: RiskWatch(entry.alpha) for entry in capped if entry.status == "certified"}
         self.threshold = max(len(self.risk), 1) / delta
         self._risk_evidence = {title: Evidence(watch.cap) for title, watch in self.risk.items()}
@@ -83,7 +83,7 @@ class Monitor:
             prediction: The answered class.
             outcome: The target's class.
         """
-        if self._certificate.options.kind != "risk":
+        if self._certificate.gives_sets:
             raise InputError(
                 "A Cov certificate has no cap on risk to test. Monitor its mix of patterns alone."
             )

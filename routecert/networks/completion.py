@@ -1,12 +1,15 @@
-"""The two completion networks. Both work on standardised embeddings, flattened to (n, M·E)."""
+"""Completion networks. They work on standardised embeddings, flattened to (n, M·E)."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from routecert.networks.encoders import Standardize
+from routecert.networks.layers import Standardize
+from routecert.parts import Configured
 
 
 @dataclass(frozen=True)
@@ -20,8 +23,10 @@ class CompletionShape:
     steps: int = 1
 
 
-class CompletionNetwork(nn.Module):
-    """What the VAE and the diffusion model share. It meets the `CompletionModel` protocol."""
+class CompletionNetwork(Configured, nn.Module):
+    """Meets the `CompletionModel` protocol. A subclass gives `sample`, and may take further plain options."""
+
+    name: ClassVar[str]
 
     def __init__(self, shape: CompletionShape) -> None:
         super().__init__()
@@ -43,9 +48,13 @@ class CompletionNetwork(nn.Module):
         values = torch.where(self.widen(mask), self.standardize(embeddings.flatten(1)), 0.0)
         return torch.cat([values, mask.to(values.dtype)], dim=1)
 
+    def draw_weights(self) -> list[Tensor]:
+        """The weights that one draw passes through, each as often as it does. They price routing."""
+        return [weight for _ in range(self.shape.steps) for weight in self.parameters()]
+
+    @abstractmethod
     def sample(self, condition: Tensor, missing: Tensor, noise: Tensor) -> Tensor:
         """Draw (n, K, M·E) from a condition (n, 1, H), a mask (n, 1, M·E) and noise (n, K, Z)."""
-        raise NotImplementedError
 
     def complete(self, embeddings: Tensor, observed: Tensor, noise: Tensor) -> Tensor:
         condition = self.condition(self.masked(embeddings, observed))
@@ -62,6 +71,8 @@ class ConditionalVAE(CompletionNetwork):
     both to fold this decoder into the reference head.
     """
 
+    name = "vae"
+
     def __init__(self, shape: CompletionShape) -> None:
         super().__init__(shape)
         hidden = shape.hidden_size
@@ -74,6 +85,9 @@ class ConditionalVAE(CompletionNetwork):
             nn.Linear(2 * hidden, 2 * shape.noise_size),
         )
 
+    def draw_weights(self) -> list[Tensor]:
+        return [layer.weight for layer in (self.condition, self.latent, self.hidden, self.output)]
+
     def sample(self, condition: Tensor, missing: Tensor, noise: Tensor) -> Tensor:
         values: Tensor = self.output(torch.relu(self.hidden(torch.relu(condition + self.latent(noise)))))
         return values
@@ -81,6 +95,8 @@ class ConditionalVAE(CompletionNetwork):
 
 class Diffusion(CompletionNetwork):
     """A v-predicting denoiser on a cosine schedule, with a deterministic few-step sampler (DDIM)."""
+
+    name = "diffusion"
 
     def __init__(self, shape: CompletionShape) -> None:
         super().__init__(shape)

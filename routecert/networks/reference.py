@@ -1,26 +1,17 @@
 """The reference network: an encoder per source and a fusion head."""
 
+import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from routecert.networks.ecg import EcgEncoder
-from routecert.networks.encoders import Encoder, SeriesEncoder, VectorEncoder
+from routecert.networks.encoders import ENCODERS
+from routecert.networks.encoders.base import Encoder, ReferenceShape
+from routecert.parts import make_module
 from routecert.task import Task
-
-ENCODERS = {"vector": VectorEncoder, "series": SeriesEncoder, "ecg": EcgEncoder}
-
-
-@dataclass(frozen=True)
-class ReferenceShape:
-    """The sizes that, with a task, rebuild a reference network."""
-
-    encoder_width: int
-    embedding_size: int
-    hidden_size: int
-    dropout: float
 
 
 class ReferenceNetwork(nn.Module):
@@ -28,9 +19,11 @@ class ReferenceNetwork(nn.Module):
 
     temperature: Tensor
 
-    def __init__(self, task: Task, shape: ReferenceShape) -> None:
+    def __init__(self, task: Task, shape: ReferenceShape, encoders: Mapping[str, Any] | None = None) -> None:
+        """`encoders` replaces, by source name, the encoder that a source's format picks."""
         super().__init__()
-        self.task, self.shape = task, shape
+        self.task, self.shape, chosen = task, shape, encoders or {}
+        task.pattern_of(chosen)
         self.encoders = nn.ModuleList()
         self._inputs: dict[str, list[str]] = {}
         for index, source in enumerate(task.sources):
@@ -41,7 +34,9 @@ class ReferenceNetwork(nn.Module):
                 inputs = [s for s in earlier if s.format.kind == "ecg" and s.format.shape[1] == form.shape[1]]
                 form = replace(form, shape=(sum(s.format.shape[0] for s in inputs), form.shape[1]))
             self._inputs[source.name] = [s.name for s in inputs]
-            encoder = ENCODERS[form.kind](form, shape.encoder_width, shape.embedding_size, shape.dropout)
+            given = copy.deepcopy(chosen.get(source.name, form.kind))
+            encoder = make_module(f"reference.encoders.{source.name}", given, Encoder, ENCODERS)
+            encoder.build(form, shape)
             self.encoders.append(encoder)
         self.hidden = nn.Linear(len(task.sources) * shape.embedding_size, shape.hidden_size)
         self.output = nn.Linear(shape.hidden_size, len(task.classes))
@@ -52,9 +47,13 @@ class ReferenceNetwork(nn.Module):
         assert isinstance(encoder, Encoder)
         return encoder
 
-    def encode(self, name: str, sources: Mapping[str, Tensor]) -> Tensor:
+    def inputs(self, name: str, sources: Mapping[str, Tensor]) -> Tensor:
+        """What a source's encoder reads."""
         values = [sources[needed] for needed in self._inputs[name]]
-        embedding: Tensor = self.encoder(name)(values[0] if len(values) == 1 else torch.cat(values, dim=1))
+        return values[0] if len(values) == 1 else torch.cat(values, dim=1)
+
+    def encode(self, name: str, sources: Mapping[str, Tensor]) -> Tensor:
+        embedding: Tensor = self.encoder(name)(self.inputs(name, sources))
         return embedding
 
     def fuse(self, embeddings: Tensor) -> Tensor:

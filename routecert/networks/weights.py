@@ -2,15 +2,21 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from safetensors.torch import save
+from torch import Tensor, nn
 
+from routecert.errors import InputError
 from routecert.networks.completion import COMPLETION_NETWORKS, CompletionNetwork, CompletionShape
-from routecert.networks.reference import ReferenceNetwork, ReferenceShape
+from routecert.networks.encoders.base import ReferenceShape
+from routecert.networks.reference import ReferenceNetwork
+from routecert.parts import describe, find_class
+from routecert.store.formats import to_plain
 from routecert.task import Task
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 def hash_tensors(tensors: Mapping[str, Tensor]) -> str:
@@ -23,21 +29,49 @@ def hash_tensors(tensors: Mapping[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def describe(network: ReferenceNetwork | CompletionNetwork) -> dict[str, Any]:
+def tensor_bytes(tensors: Mapping[str, Tensor]) -> bytes:
+    """A safetensors file. Copies let tied weights in."""
+    return save({name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()})
+
+
+def describe_network(network: ReferenceNetwork | CompletionNetwork) -> dict[str, Any]:
     """JSON from which the builders below make the same network."""
-    kind = next((name for name, cls in COMPLETION_NETWORKS.items() if type(network) is cls), "reference")
-    return {"kind": kind, "shape": asdict(network.shape)}
+    shape = to_plain(network.shape)
+    if isinstance(network, CompletionNetwork):
+        return describe(network, "shape") | {"shape": shape}
+    described = [(source, describe(network.encoder(source.name))) for source in network.task.sources]
+    chosen = {source.name: own for source, own in described if own != {"kind": source.format.kind}}
+    return {"kind": "reference", "shape": shape} | ({"encoders": chosen} if chosen else {})
+
+
+def kinds_in(description: Mapping[str, Any]) -> list[str]:
+    """The short name or class path of each class that a description names."""
+    return [description["kind"], *(own["kind"] for own in description.get("encoders", {}).values())]
 
 
 def build_reference(
     task: Task, description: Mapping[str, Any], state: Mapping[str, Tensor]
 ) -> ReferenceNetwork:
-    network = ReferenceNetwork(task, ReferenceShape(**description["shape"]))
-    network.load_state_dict(state)
-    return network.eval().requires_grad_(False)
+    encoders = {
+        source: {"class_path": own["kind"], "init_args": own.get("init_args")}
+        for source, own in description.get("encoders", {}).items()
+    }
+    return _frozen(ReferenceNetwork(task, ReferenceShape(**description["shape"]), encoders), state)
 
 
 def build_completion(description: Mapping[str, Any], state: Mapping[str, Tensor]) -> CompletionNetwork:
-    network = COMPLETION_NETWORKS[description["kind"]](CompletionShape(**description["shape"]))
-    network.load_state_dict(state)
+    kind = find_class("the completion model", description["kind"], CompletionNetwork, COMPLETION_NETWORKS)
+    return _frozen(
+        kind(shape=CompletionShape(**description["shape"]), **description.get("init_args", {})), state
+    )
+
+
+def _frozen(network: Network, state: Mapping[str, Tensor]) -> Network:
+    try:
+        network.load_state_dict(state)
+    except RuntimeError as error:
+        raise InputError(
+            f"The stored weights do not fit the present classes ({' '.join(str(error).split())[:300]}). "
+            "Restore the code that they were trained with, or train in a new run_dir."
+        ) from None
     return network.eval().requires_grad_(False)

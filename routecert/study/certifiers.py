@@ -21,7 +21,7 @@ NAMED: Mapping[str, Mapping[str, Any]] = {
     "coarsened": {"cells": "n_missing", "cell_map": {}, "patterns": []},
     "pooled": {"cells": "pooled", "cell_map": {}, "patterns": []},
     "global_cutoff": {"cells": "global_cutoff", "cell_map": {}, "patterns": []},
-    "cov": {"kind": "cov"},
+    "cov": {"kind": "cov", "init_args": {}},
 }
 
 

@@ -19,12 +19,12 @@ def rehearse(family: Sequence[RoutedCases], options: CertificationOptions) -> di
     """
     tuning = [cases.of_role("tuning") for cases in family]
     order = np.random.default_rng(options.seed).permutation(len(tuning[0]))
-    figures = []
+    metrics = []
     for turn in range(min(len(_PARTS), len(order))):
         role = _PARTS[(order + turn) % len(_PARTS)]
         if {"calibration", "evaluation"} <= set(role):
             cast = [replace(cases, role=role, unit=cases.case_id) for cases in tuning]
-            figures.append(certify(cast, replace(options, audit_cap=None)).evaluation)
-    answered = float(np.mean([figure["answered_fraction"] for figure in figures] or [0]))
-    cost = float(np.mean([figure["mean_cost"] for figure in figures] or tuning[0].cost))
+            metrics.append(certify(cast, replace(options, audit_cap=None)).evaluation)
+    answered = float(np.mean([turn["answered_fraction"] for turn in metrics] or [0]))
+    cost = float(np.mean([turn["mean_cost"] for turn in metrics] or tuning[0].cost))
     return {"answered_fraction": answered, "mean_cost": cost}

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from routecert.cases import NO_TARGET, RoutedCases
 from routecert.certify import Certificate, CertificationOptions, certify
 from routecert.errors import InputError
 from routecert.splits import POPULATION_ROLES
+from routecert.store.formats import Stored
 from routecert.study.true_classes import ClassOutcome, class_outcomes, summed
 
 SIGNIFICANCE = 0.05
-Figures = Mapping[str, Any]  # the fields of a certificate's `evaluation`
+Metrics = Mapping[str, Any]  # the fields of a certificate's `evaluation`
 
 
 @dataclass(frozen=True)
@@ -53,19 +54,19 @@ class PatternTally:
 
 
 @dataclass(frozen=True)
-class Resplits:
+class Resplits(Stored):
     """One certifier over many draws.
 
     Attributes:
         options: The certifier.
-        draws: The evaluation figures of each draw.
+        draws: The evaluation metrics of each draw.
         patterns: By terminal pattern, whatever the certifier's cells.
         cells: By entry of the certificate, where those are not the terminal patterns.
         true_classes: Totals over the draws, where there are labels.
     """
 
     options: CertificationOptions
-    draws: Sequence[Figures]
+    draws: Sequence[Metrics]
     patterns: Sequence[PatternTally]
     cells: Sequence[PatternTally]
     true_classes: Sequence[ClassOutcome]
@@ -111,21 +112,12 @@ class Resplits:
             "mean": self.mean,
             "std": self.std,
             "worst_pattern": worst and {"name": worst.name, "mean_risk": worst.mean_risk},
-            "options": asdict(self.options),
+            "options": self.options.to_json(),
             "patterns": list(map(with_rates, self.patterns)),
             "cells": list(map(with_rates, self.cells)),
             "true_classes": list(map(asdict, self.true_classes)),
             "draws": list(self.draws),
         }
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Resplits":
-        patterns, cells = (
-            [PatternTally(*(tally[field.name] for field in fields(PatternTally))) for tally in stored[part]]
-            for part in ("patterns", "cells")
-        )
-        outcomes = [ClassOutcome(**outcome) for outcome in stored["true_classes"]]
-        return cls(CertificationOptions(**stored["options"]), stored["draws"], patterns, cells, outcomes)
 
 
 def resplit(
@@ -186,8 +178,8 @@ def std(values: Sequence[float]) -> float | None:
     return statistics.stdev(map(float, values)) if len(values) > 1 else None
 
 
-def summarise(rows: Sequence[Figures], statistic: Callable[[list[float]], float | None]) -> dict[str, Any]:
-    """A statistic of each figure, over the rows in which it is defined."""
+def summarise(rows: Sequence[Metrics], statistic: Callable[[list[float]], float | None]) -> dict[str, Any]:
+    """A statistic of each metric, over the rows in which it is defined."""
     return {
         name: summarise([row[name] for row in rows], statistic)
         if isinstance(value, Mapping)
@@ -198,7 +190,7 @@ def summarise(rows: Sequence[Figures], statistic: Callable[[list[float]], float 
 
 def _one_draw(certificate: Certificate, cases: RoutedCases) -> Resplits:
     options, answered = certificate.options, certificate.answers(cases)
-    target = cases.label if options.target == "label" else cases.reference
+    target = cases.label if options.targets_label else cases.reference
     judged = answered & (target != NO_TARGET)
     terminals, which = np.unique(cases.terminal, return_inverse=True)
     groups = (which, which[answered], which[judged], which[judged & (cases.prediction != target)])
@@ -206,7 +198,7 @@ def _one_draw(certificate: Certificate, cases: RoutedCases) -> Resplits:
     by_pattern = dict(zip(map(cases.task.pattern_name, terminals.tolist()), counts, strict=True))
     certified = {entry.title: int(entry.status == "certified") for entry in certificate.patterns}
     cells = []
-    if plain := options.cells == "pattern" and not options.class_alpha:
+    if plain := certificate.cell_rule.is_pattern and not options.class_alpha:
         by_pattern |= {name: (0, 0, 0, 0) for name in certified if name not in by_pattern}
     for entry in () if plain else certificate.patterns:
         n_routed, n_answered, n_errors = asdict(entry.evaluation).values()

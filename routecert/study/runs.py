@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from routecert.cases import RoutedCases
 from routecert.certify import Certificate, load_run
 from routecert.errors import InputError
 from routecert.run_folder import RunFolder
-from routecert.storage import hash_json, read_json, write_json
+from routecert.store.files import hash_json, read_json, write_json
 from routecert.study.certifiers import OWN, named_certifiers
 from routecert.study.resplits import Resplits, mean, resplit, std, summarise
 
@@ -45,7 +45,7 @@ class StudiedRun:
         return {
             "data": provenance.get("data_hash"),
             "sources, costs or classes": self.cases.task.to_json(),
-            "certification options": asdict(self.certificate.options),
+            "certification options": self.certificate.options.to_json(),
             "config": provenance.get("config_hash", self.cases.policy.name),
         }
 
@@ -131,7 +131,7 @@ class Study:
         }
 
     def spread(self, certifier: str) -> dict[str, dict[str, Any]]:
-        """Each figure's mean, its deviation between draws of one seed, and that between the seeds' means."""
+        """Each metric's mean, its deviation between draws of one seed, and that between the seeds' means."""
         results = [run.resplits[certifier] for run in self.runs]
         means = [result.mean for result in results]
         return {

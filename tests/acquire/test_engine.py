@@ -5,14 +5,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from routecert.acquire.embedding import embed
 from routecert.acquire.engine import Engine
-from routecert.acquire.foresight import Foresight
 from routecert.acquire.kernels import FoldedKernel, PlainKernel
-from routecert.acquire.market import to_masks
 from routecert.acquire.noise import NoiseBank
-from routecert.acquire.policies import POLICIES, policy_from_json
+from routecert.acquire.predictor import CompletingPredictor
+from routecert.acquire.translation import POLICIES, policy_from_json
 from routecert.errors import InputError
+from routecert.networks.embedding import embed
+from routecert.networks.masks import to_masks
 from tests.acquire.worlds import NEAR_TIE, World, groups_of, make_policy, make_task
 
 STAGED = make_task([1, 2, 0.5, 1.5, 3], {1: [0], 4: [1]})
@@ -68,7 +68,7 @@ def test_routes_do_not_depend_on_batch_size_order_or_chunks(name):
     cases, order = world.cases(40), torch.randperm(40)
     whole = world.engine().route(policy, *cases)
     engine = world.engine()
-    engine.foresight.chunk_bytes = 1
+    engine.predictor.chunk_bytes = 1
     for rows in order.split([1, 7, 32]):
         part = engine.route(policy, *(values[rows] for values in cases))
         assert torch.equal(part.groups, whole.groups[rows])
@@ -190,7 +190,9 @@ def test_gpu_gives_the_cpu_routes_apart_from_near_ties(name):
     world, policy, device = World.random(STAGED, 1), make_policy(name, STAGED), torch.device("cuda")
     cases = world.cases(2000, masked=True)
     expected = world.engine().route(policy, *cases)
-    foresight = Foresight(world.reference.to(device), world.completion.to(device), world.bank.to(device))
-    routes = Engine(STAGED, foresight).route(policy, *(part.to(device) for part in cases))
+    predictor = CompletingPredictor(
+        world.reference.to(device), world.completion.to(device), world.bank.to(device)
+    )
+    routes = Engine(STAGED, predictor).route(policy, *(part.to(device) for part in cases))
     assert routes.groups.is_cuda
     assert (routes.groups.cpu() != expected.groups).any(dim=1).double().mean() < 0.005

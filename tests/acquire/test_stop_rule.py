@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from routecert.acquire.stop_rule import Aim, Paths, choose_stop_rule
+from routecert.acquire.policies.stop_rule_search import Paths, StopRuleSettings, choose_stop_rule
 
 
 def two_purchases(confidence, emitted, wrong):
@@ -21,7 +21,7 @@ def paths_of(n=2000, easy_share=0.5):
 
 
 def rule_for(n_calibration=2000, **aim):
-    return choose_stop_rule(paths_of(), Aim((0.1, 0.1), False, 0.1, False, n_calibration, **aim))
+    return choose_stop_rule(paths_of(), StopRuleSettings((0.1, 0.1), False, 0.1, False, n_calibration, **aim))
 
 
 def test_with_no_limit_it_answers_all_and_buys_on_only_for_hard_cases():
@@ -50,7 +50,7 @@ def test_it_gives_up_on_cases_that_buying_cannot_help():
     confidence = np.stack([0 * first + 0.5, first, np.where(first > 0.6, 0.98, 0.5)])
     wrong = rng.random(confidence.shape) > confidence
     paths = two_purchases(confidence, np.zeros(confidence.shape, dtype=np.int64), wrong)
-    rule = choose_stop_rule(paths, Aim((0.1, 0.1), False, 0.1, False, 2000, max_mean_cost=3.1))
+    rule = choose_stop_rule(paths, StopRuleSettings((0.1, 0.1), False, 0.1, False, 2000, max_mean_cost=3.1))
     assert rule.give_up[1][0] == pytest.approx(0.6, abs=0.01)
     assert rule.answered > 0.45
     assert rule.mean_cost <= 3.1
@@ -70,6 +70,6 @@ def test_it_finds_the_one_depth_of_many_that_answers_within_the_cost():
     confidence = np.where(steps >= 5, 0.99, 0.3)
     wrong = np.random.default_rng(0).random(steps.shape) > confidence
     paths = Paths(steps >= 0, 2**steps - 1, steps.astype(float), confidence, 0 * steps, wrong)
-    rule = choose_stop_rule(paths, Aim((0.1,) * 8, False, 0.1, False, 500, max_mean_cost=6))
+    rule = choose_stop_rule(paths, StopRuleSettings((0.1,) * 8, False, 0.1, False, 500, max_mean_cost=6))
     assert rule.mean_cost == 5
     assert rule.answered > 0.9

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import torch
 
 from routecert.acquire.engine import Engine, case_keys
-from routecert.acquire.foresight import Foresight
-from routecert.acquire.market import to_masks
 from routecert.acquire.noise import NoiseBank
-from routecert.acquire.policies import POLICIES, FixedOrder, Planner, StopOnConfidence
+from routecert.acquire.policies.gain import GainPolicy
+from routecert.acquire.policies.ordered import FixedOrder, StopOnConfidence
+from routecert.acquire.predictor import CompletingPredictor
+from routecert.acquire.translation import POLICIES
 from routecert.networks.completion import COMPLETION_NETWORKS, CompletionShape
+from routecert.networks.masks import to_masks
 from routecert.networks.reference import ReferenceNetwork, ReferenceShape
 from routecert.task import Source, SourceFormat, Task
 from tests.acquire.oracle import Oracle
@@ -33,7 +35,7 @@ def make_task(costs, requires=None, mandatory=False, n_classes=3):
 
 def make_policy(name, task, **shared):
     kind, count = POLICIES[name], len(task.sources)
-    if issubclass(kind, Planner):
+    if issubclass(kind, GainPolicy):
         shared["tolerance"] = 0.1
     if issubclass(kind, FixedOrder):
         shared["order"] = tuple(
@@ -80,7 +82,7 @@ class World:
         )
 
     def engine(self, direct=False):
-        return Engine(self.task, Foresight(self.reference, self.completion, self.bank, direct))
+        return Engine(self.task, CompletingPredictor(self.reference, self.completion, self.bank, direct))
 
     def cases(self, n, masked=False):
         """Embeddings, starts, availability and keys, as `Engine.route` takes them."""

@@ -4,7 +4,7 @@ import struct
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
-from routecert.callbacks.tracking import WandbOptions, _modes
+from routecert.tracking.runs import WandbOptions, _modes
 from tests.runs import SMALL, certificate_of, succeed
 
 BLOCK, HEADER = 32768, 7

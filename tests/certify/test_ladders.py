@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from routecert.certify.ladders import Ladder, Sample, climb, grid, ranked_ladder, tuned_ladder
+from routecert.certify.procedures.ladders import Ladder, Sample, climb, grid, ranked_ladder, tuned_ladder
 
 
 def sample_of(*groups):

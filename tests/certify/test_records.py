@@ -5,7 +5,7 @@ import pytest
 from routecert.certify import Certificate, CertificationOptions, load_run
 from routecert.errors import InputError
 from routecert.run_folder import RunFolder
-from routecert.storage import write_json
+from routecert.store.files import write_json
 from tests.certify.synthetic import certified_run, random_cases
 
 

@@ -6,12 +6,11 @@ import yaml
 
 from routecert.acquire import PolicyOptions
 from routecert.certify import CertificationOptions
-from routecert.cli import COMMANDS, settings
-from routecert.cli.hardware import check_card
-from routecert.cli.job import Job
+from routecert.cli import COMMANDS
 from routecert.errors import InputError
+from routecert.pipeline.trainers import check_card
 from tests.datamodules import tiny
-from tests.runs import refusal, routecert
+from tests.runs import pipeline_of, refusal, routecert
 
 
 @pytest.mark.parametrize(
@@ -100,18 +99,11 @@ def test_help_describes_each_option_and_the_chosen_data_set(capsys):
 
 
 def test_flags_beat_configs_in_any_order_and_run_dir_stays_text():
-    job = Job(
-        "fit",
-        [
-            "--trainer.max_epochs=2",
-            "--completion.steps=3",
-            "--completion=DiffusionModule",
-            "--run_dir",
-            "1e3",
-            "--config=ptbxl",
-        ],
-    )
-    assert (job.config.trainer.max_epochs, job.completion_module.steps, str(job.run.root)) == (2, 3, "1e3")
+    flags = ["--trainer.max_epochs=2", "--completion.steps=3", "--completion=DiffusionModule"]
+    pipeline = pipeline_of(*flags, "--run_dir", "1e3", "--config=ptbxl")
+    stored = pipeline.settings.stored
+    assert (stored["trainer"]["max_epochs"], stored["completion"]["init_args"]["steps"]) == (2, 3)
+    assert str(pipeline.run.folder.root) == "1e3"
 
 
 def test_print_config_gives_a_config_that_loads(tmp_path, capsys):
@@ -119,15 +111,18 @@ def test_print_config_gives_a_config_that_loads(tmp_path, capsys):
         routecert("fit", "--config=ptbxl", "--policy.seed=3", "--print_config")
     (tmp_path / "printed.yaml").write_text(capsys.readouterr().out)
     assert yaml.safe_load((tmp_path / "printed.yaml").read_text())["policy"]["seed"] == 3
-    assert Job("fit", [f"--config={tmp_path / 'printed.yaml'}"]).policy.seed == 3
+    assert pipeline_of(f"--config={tmp_path / 'printed.yaml'}").policy.seed == 3
 
 
 def test_paper_config_has_none_of_our_additions_even_over_ours():
-    ours, paper = (Job("fit", [f"--config={name}"]) for name in ("ptbxl", "ptbxl_paper"))
-    for job in (paper, Job("fit", ["--config=ptbxl", "--config=ptbxl_no_mi_cap", "--config=ptbxl_paper"])):
-        assert job.policy == PolicyOptions(name="look_ahead", confidence="completions")
-        assert job.certification == CertificationOptions(target="label", test="split")
-    assert settings.training_settings(paper.stored) == settings.training_settings(ours.stored)
+    ours, paper = (pipeline_of(f"--config={name}") for name in ("ptbxl", "ptbxl_paper"))
+    for pipeline in (
+        paper,
+        pipeline_of("--config=ptbxl", "--config=ptbxl_no_mi_cap", "--config=ptbxl_paper"),
+    ):
+        assert pipeline.policy == PolicyOptions(name="look_ahead", confidence="completions")
+        assert pipeline.certification == CertificationOptions(target="label", test="split")
+    assert paper.settings.training() == ours.settings.training()
 
 
 def test_v100_is_refused_with_the_remedy_only_where_torch_lacks_its_kernels():

@@ -8,7 +8,7 @@ import pytest
 from routecert.cases import RoutedCases
 from routecert.certify import Certificate, certify_table, issue_certificate, load_run
 from routecert.run_folder import RunFolder
-from routecert.storage import hash_file
+from routecert.store.files import hash_file
 from tests.certify.synthetic import certified_run, random_cases
 from tests.runs import certificate_of, refusal, routecert
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from routecert.datamodules import caching
+from routecert.datamodules.io import caching
 from routecert.errors import InputError
 
 VALUES = np.arange(300_000, dtype=np.float32).reshape(-1, 100)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from routecert.datamodules import MHEALTH, PTBXL
-from routecert.datamodules.fetching import fetch, fetch_all
+from routecert.datamodules.io.fetching import fetch, fetch_all
 from routecert.errors import InputError
-from routecert.storage import hash_file
+from routecert.store.files import hash_file
 
 
 class Handler(BaseHTTPRequestHandler):

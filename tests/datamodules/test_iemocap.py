@@ -4,7 +4,8 @@ import h5py
 import numpy as np
 import pytest
 
-from routecert.datamodules import IEMOCAP, iemocap
+from routecert.datamodules import IEMOCAP
+from routecert.datamodules.benchmarks import iemocap
 from routecert.errors import InputError
 from tests.datamodules import tiny
 from tests.datamodules.reading import cases_of, notes_of

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from routecert.datamodules import Cube, Simulated
-from routecert.datamodules.masking import Masking, as_bits
+from routecert.datamodules.roles.masking import Masking, as_bits
 from routecert.errors import InputError
 from routecert.task import Source, Task
 from tests.datamodules.reading import cases_of

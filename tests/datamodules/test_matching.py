@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from routecert.datamodules.matching import matched_sample, matching_weights
+from routecert.datamodules.roles.matching import matched_sample, matching_weights
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from routecert.datamodules import MOSEI
-from routecert.datamodules.clips import pool
-from routecert.datamodules.mosei import sentiment_classes
+from routecert.datamodules.benchmarks.clips import pool
+from routecert.datamodules.benchmarks.mosei import sentiment_classes
 from routecert.errors import InputError
 from tests.datamodules import tiny
 from tests.datamodules.reading import cases_of, notes_of

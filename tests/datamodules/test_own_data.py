@@ -4,7 +4,9 @@ import pandas as pd
 import pytest
 import yaml
 
-from routecert.datamodules import OwnData, caching, own_reader
+from routecert.datamodules import OwnData
+from routecert.datamodules.io import caching
+from routecert.datamodules.own import reader as own_reader
 from routecert.errors import InputError
 from tests.conftest import CHECKOUT
 from tests.datamodules.reading import cases_of, notes_of, sizes_of

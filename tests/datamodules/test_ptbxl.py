@@ -134,7 +134,7 @@ def test_wrong_folder_names_the_option_and_the_remedy(tmp_path):
         ({"costs": {"limb": -1}}, "'limb' costs -1"),
         ({"costs": {"limbs": 1}}, "'limbs' is no source"),
         ({"calibration_folds": [8]}, "Fold 8 is in both"),
-        ({"evaluation_folds": [11]}, "folds are 1 to 10"),
+        ({"evaluation_folds": [11]}, "evaluation_folds.0 is 11. It must be less than or equal to 10"),
         ({"tuning_share": 0.9}, "sum is below 1"),
         ({"tuning_share": float("nan")}, "tuning_share is nan"),
     ],
@@ -145,7 +145,7 @@ def test_bad_option_is_refused_before_any_file_is_read(options, message):
 
 
 def test_real_tables_give_the_published_counts(real_ptbxl):
-    from routecert.datamodules.ptbxl import _describe
+    from routecert.datamodules.benchmarks.ptbxl import _describe
 
     data = PTBXL(str(real_ptbxl))
     cases, _ = _describe(real_ptbxl, data._task, "MI")

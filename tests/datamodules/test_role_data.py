@@ -85,7 +85,7 @@ def test_role_that_does_not_exist_is_refused():
         Simulated(sizes=SMALL).loader("audit")
 
 
-@pytest.mark.parametrize("name", sorted(set(datamodules.__all__) - {"RoleDataModule"}))
+@pytest.mark.parametrize("name", datamodules.DATA_SETS)
 def test_every_option_has_help_and_the_shared_ones_show(name):
     from jsonargparse import ArgumentParser
 

@@ -5,7 +5,7 @@ from collections import OrderedDict, defaultdict
 import numpy as np
 import pytest
 
-from routecert.datamodules.safe_pickle import load_pickle
+from routecert.datamodules.io.safe_pickle import load_pickle
 from routecert.errors import InputError
 
 

@@ -9,20 +9,19 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from routecert.certify import load_run
-from routecert.cli.job import Job
 from routecert.deploy import Acquire, Answer, Bundle, Decline, Signal
 from routecert.deploy.manifest import write_manifest
 from routecert.errors import InputError
 from routecert.run_folder import RunFolder
 from tests.deploy.conftest import exported
-from tests.runs import refusal, succeed
+from tests.runs import pipeline_of, refusal, succeed
 
 
 def evaluation_sources(run_dir):
-    job = Job("test", [f"--run_dir={run_dir}"])
+    data = pipeline_of(f"--run_dir={run_dir}").data
     return [
         {name: values[row].numpy() for name, values in batch["sources"].items()}
-        for batch in job.data.loader("evaluation")
+        for batch in data.loader("evaluation")
         for row in range(len(batch["case_id"]))
     ]
 

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from routecert.cli import main
-from routecert.cli.job import Job
 from tests.conftest import CHECKOUT
+from tests.runs import pipeline_of
 
 CONFIGS = {path.stem: path for path in sorted((CHECKOUT / "configs" / "experiments").glob("*.yaml"))}
 
@@ -27,7 +27,7 @@ def test_experiment_runs_from_a_trained_model(run, name):
 
 def test_the_activities_masks_lack_one_sensor_at_most():
     configs = ("activities", "experiments/answer_rate", "experiments/answer_rate_activities")
-    data = Job("fit", [f"--config={name}" for name in configs]).stored["data"]["init_args"]
+    data = pipeline_of(*(f"--config={name}" for name in configs)).settings.stored["data"]["init_args"]
     sensors = {source["name"] for source in data["sources"]}
     missing = [sensors ^ set(pattern.split("+")) for pattern in data["mask_patterns"]]
     assert sorted(map(sorted, missing)) == [[], *([sensor] for sensor in sorted(sensors))]

@@ -11,13 +11,13 @@ from playwright.sync_api import sync_playwright
 from routecert.cases import PolicyRecord
 from routecert.certify import CertificationOptions, certify, issue_certificate
 from routecert.cli import main
+from routecert.readers.tables import read_table
+from routecert.report.page import write_report
+from routecert.report.split_view import RoleView
 from routecert.run_folder import RunFolder
-from routecert.storage import write_json
+from routecert.store.files import write_json
 from routecert.study import resplit_run
-from routecert.study.report import write_report
 from routecert.study.runs import Study
-from routecert.study.split_view import RoleView
-from routecert.tables import read_table
 from tests.certify.synthetic import random_cases
 from tests.study.runs import HOSTILE, SMALL, cases_of_32_patterns, seed_run
 

@@ -1,0 +1,1 @@
+"""Public data sets, each read from its publisher's files."""

@@ -1,0 +1,1 @@
+"""Data sets that need no files, and whose true posterior is known."""

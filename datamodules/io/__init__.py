@@ -1,0 +1,1 @@
+"""Finding, downloading, opening and caching a data set's files."""

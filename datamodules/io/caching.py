@@ -1,0 +1,189 @@
+"""Parses a data set once, into an HDF5 file that tasks share."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from filelock import FileLock
+from numpy.typing import ArrayLike, NDArray
+
+from routecert.datamodules.case_set import Rows
+from routecert.errors import InputError
+from routecert.store.files import FORMAT_VERSION, atomic_path, hash_json
+
+MAX_CASES = 5_000_000  # ids and masks stay in memory
+MAX_VALUES_PER_CASE = 4_000_000
+# Raise it when a reader changes what it writes, so that older caches are not used.
+_READERS_VERSION = 1
+_HASHED_BYTES = 1 << 30
+_CHUNK_BYTES = 1 << 18
+
+
+def cache_folder(cache_dir: str | None) -> Path:
+    return Path(cache_dir or os.environ.get("ROUTECERT_CACHE") or "~/.cache/routecert").expanduser()
+
+
+def fingerprint(files: Sequence[Path]) -> str:
+    """Identify files by content up to 1 GiB in all, and beyond that by path, size and times."""
+    digest = hashlib.sha256()
+    stats = [file.stat() for file in files]
+    by_content = sum(stat.st_size for stat in stats) <= _HASHED_BYTES
+    for file, stat in zip(files, stats, strict=True):
+        digest.update(f"{file.name}\0{stat.st_size}\0".encode())
+        if by_content:
+            with file.open("rb") as opened:
+                while block := opened.read(1 << 18):
+                    digest.update(block)
+        else:
+            digest.update(f"{file.resolve()}\0{stat.st_mtime_ns}\0{stat.st_ctime_ns}".encode())
+    return digest.hexdigest()
+
+
+def check_size(n_cases: int, values_per_case: int = 0) -> None:
+    if n_cases > MAX_CASES:
+        raise InputError(f"The data has more than the limit of {MAX_CASES:,} cases. Supply a sample of it.")
+    if values_per_case > MAX_VALUES_PER_CASE:
+        raise InputError(
+            f"A case has {values_per_case:,} values, and the limit is {MAX_VALUES_PER_CASE:,}. "
+            "Supply features or shorter windows."
+        )
+
+
+class StoredValues:
+    """The values of a cache. Each process opens the file for itself, so that workers can share this."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...]) -> None:
+        self.path, self.shape = path, shape
+        self._opened: tuple[int, Any] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_opened": None}
+
+    def __getitem__(self, rows: Rows) -> NDArray[np.float32]:
+        if self._opened is None or self._opened[0] != os.getpid():
+            self._opened = os.getpid(), _open(self.path)["values"]
+        stored = self._opened[1]
+        values = np.empty((len(rows), *self.shape[1:]), dtype=np.float32)
+        # h5py's own fancy indexing is slow. One slice per chunk serves both scattered and dense rows.
+        order = np.argsort(rows, kind="stable")
+        chunks = rows[order] // stored.chunks[0]
+        for positions in np.split(order, np.flatnonzero(np.diff(chunks)) + 1):
+            wanted = rows[positions]
+            first, last = int(wanted[0]), int(wanted[-1])
+            values[positions] = stored[first : last + 1][wanted - first]
+        return values
+
+
+class CacheWriter:
+    """Takes a data set block by block.
+
+    Attributes:
+        facts: JSON to keep with it, such as class names and notes.
+    """
+
+    def __init__(self, file: h5py.File) -> None:
+        self.facts: dict[str, Any] = {}
+        self.n_cases = 0
+        self._file, self._digest = file, hashlib.sha256()
+        self._fields: dict[str, list[NDArray[Any]]] = {}
+
+    def append(self, values: NDArray[Any], **fields: ArrayLike) -> None:
+        """Add cases: their values, and small fields with one entry per case."""
+        values = np.ascontiguousarray(values, dtype="<f4")
+        shape = values.shape[1:]
+        check_size(self.n_cases + len(values), int(np.prod(shape)))
+        if not len(values):
+            return
+        if "values" not in self._file:
+            chunk = (max(1, _CHUNK_BYTES // values[0].nbytes), *shape)
+            self._file.create_dataset("values", (0, *shape), "<f4", maxshape=(None, *shape), chunks=chunk)
+        self._file["values"].resize(self.n_cases + len(values), axis=0)
+        self._file["values"][self.n_cases :] = values
+        self.n_cases += len(values)
+        self._digest.update(values.data)
+        for name, entries in fields.items():
+            self._fields.setdefault(name, []).append(np.asarray(entries))
+
+    def finish(self) -> None:
+        group = self._file.create_group("fields")
+        for name, blocks in self._fields.items():
+            entries = np.concatenate(blocks)
+            group[name] = np.char.encode(entries, "utf-8") if entries.dtype.kind == "U" else entries
+        header = {"format_version": FORMAT_VERSION, "hash": self._digest.hexdigest(), "facts": self.facts}
+        self._file["header"] = json.dumps(header)
+
+
+@dataclass(frozen=True)
+class Cache:
+    """What a `CacheWriter` was given."""
+
+    values: StoredValues
+    values_hash: str
+    fields: Mapping[str, NDArray[Any]]
+    facts: Mapping[str, Any]
+
+
+def cached(
+    cache_dir: str | None,
+    name: str,
+    files: Sequence[Path],
+    options: object,
+    build: Callable[[CacheWriter], None],
+) -> Cache:
+    """Load the cache of these files and options, and build it first if there is no whole one."""
+    key = hash_json([FORMAT_VERSION, _READERS_VERSION, fingerprint(files), options])
+    path = cache_folder(cache_dir) / f"{name}-{key[:24]}.h5"
+    if whole := _load(path):
+        return whole
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            if whole := _load(path):  # another task built it while this one waited
+                return whole
+            for interrupted in path.parent.glob(f".{path.name}.*.partial"):
+                interrupted.unlink()
+            with atomic_path(path) as partial, h5py.File(partial, "w", locking=False) as file:
+                writer = CacheWriter(file)
+                build(writer)
+                if not writer.n_cases:
+                    raise InputError(f"{files[0]} holds no usable case. Check that it is the right file.")
+                writer.finish()
+    except OSError as error:
+        raise InputError(f"Cannot build the cache {path} ({error}). Choose another data.cache_dir.") from None
+    return _read(path)
+
+
+def _open(path: Path) -> h5py.File:
+    # A finished cache never changes, and many cluster file systems refuse HDF5's locks.
+    return h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+
+
+def _read(path: Path) -> Cache:
+    with _open(path) as file:
+        header = json.loads(file["header"][()])
+        fields = {name: stored[()] for name, stored in file["fields"].items()}
+        fields |= {name: np.char.decode(v, "utf-8") for name, v in fields.items() if v.dtype.kind == "S"}
+        return Cache(StoredValues(path, file["values"].shape), header["hash"], fields, header["facts"])
+
+
+def _load(path: Path) -> Cache | None:
+    with suppress(OSError, KeyError, ValueError, RuntimeError):
+        return _read(path)
+    return None
+
+
+def check_fits_memory(path: Path, n_bytes: int, remedy: str) -> None:
+    """For formats that can only be read whole."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else n_bytes
+    if n_bytes > memory:
+        raise InputError(
+            f"{path} must be read whole, and its {n_bytes / 1e9:.1f} GB exceed this machine's "
+            f"{memory / 1e9:.1f} GB of memory. {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""Dealing cases to roles, masking them, and serving them in batches."""

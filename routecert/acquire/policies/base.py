@@ -1,0 +1,76 @@
+"""What a policy must offer: where cases stand goes in, and what each buys next comes out."""
+
+from abc import abstractmethod
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from routecert.acquire.market import Market
+from routecert.acquire.predictor import Predictor
+from routecert.acquire.state import CaseState
+from routecert.certify import CertificationOptions
+from routecert.errors import InputError
+from routecert.networks.weights import hash_tensors
+from routecert.parts import Part, name_of
+from routecert.ranges import NotNegative
+
+if TYPE_CHECKING:
+    from routecert.acquire.tuning import TuningCases
+
+
+class Policy(Part):
+    """A rule for buying. Its choice for a case may depend on that case alone. A subclass gives `choose`.
+
+    Attributes:
+        needs_completions: Whether it reads the residual set, or asks the predictor to imagine.
+        reads_key: Whether it reads the cases' keys, which are its only source of chance.
+        budget: The most that one case may pay.
+        continue_at: Patterns at which it buys the cheapest source where it would otherwise stop.
+        weights: Tensors that it has learnt. They are stored beside it, and moved to the routing device.
+    """
+
+    needs_completions: ClassVar[bool] = True
+    reads_key: ClassVar[bool] = False
+    budget: NotNegative | None = None
+    continue_at: tuple[int, ...] = ()
+    weights: dict[str, Tensor] = Field(default={}, exclude=True, repr=False)
+
+    @abstractmethod
+    def choose(self, cases: CaseState, market: Market, predictor: Predictor) -> Tensor:
+        """(n, M) booleans: what each unsettled case buys. A case that buys nothing stops."""
+
+    def unsettled(self, cases: CaseState) -> Tensor:
+        """(n,): which cases may buy more."""
+        return cases.residual_size > 1
+
+    def fit(self, tuning: "TuningCases") -> Self:
+        """The policy to deploy, given the tuning cases. Return `self.changed(...)` with what was learnt."""
+        return self
+
+    def tuned_to(self) -> tuple[str, ...]:
+        """The certification options that `fit` reads, so that changing them routes again."""
+        return () if type(self).fit is Policy.fit else tuple(f.name for f in fields(CertificationOptions))
+
+    def groups_scored(self, n_sources: int, rounds: float) -> float:
+        """About how many groups it imagines for one case, by which a hopeless job is refused early."""
+        return 0
+
+    def changed(self, **values: Any) -> Self:
+        return self.of("policy", dict(self) | values)
+
+    def to(self, device: torch.device) -> Self:
+        return self.changed(weights={k: w.detach().to(device) for k, w in self.weights.items()})
+
+    def to_json(self) -> dict[str, Any]:
+        """Its class and fields, with a hash in place of any weights."""
+        try:
+            rule = {"name": name_of(type(self)), **self.model_dump(mode="json")}
+        except ValueError as error:
+            raise InputError(
+                f"{type(self).__name__} cannot be stored ({error}). Keep plain values in its fields, and "
+                "tensors in `weights`."
+            ) from None
+        return rule | ({"weights": hash_tensors(self.weights)} if self.weights else {})

@@ -1,0 +1,37 @@
+"""Controls: policies that use nothing of what they have bought to choose."""
+
+import torch
+from torch import Tensor
+
+from routecert.acquire.market import Market
+from routecert.acquire.policies.base import Policy
+from routecert.acquire.predictor import Predictor
+from routecert.acquire.state import CaseState
+
+
+class Random(Policy):
+    """Buys in a random order that depends on the case's id and the seed alone."""
+
+    name = "random"
+    reads_key = True
+
+    def choose(self, cases: CaseState, market: Market, predictor: Predictor) -> Tensor:
+        mixed = cases.key[:, None] + 0x9E3779B9 * torch.arange(
+            cases.observed.shape[1], device=cases.key.device
+        )
+        for _ in range(3):
+            mixed &= 0xFFFFFFFF
+            mixed = (mixed ^ mixed >> 16) * 0x45D9F3B
+        return market.singles.best(
+            (mixed & 0xFFFFFFFF).double(), market.singles.affordable(cases, self.budget)
+        )
+
+
+class BuyNothing(Policy):
+    """Answers from what the case starts with."""
+
+    name = "buy_nothing"
+    needs_completions = False
+
+    def choose(self, cases: CaseState, market: Market, predictor: Predictor) -> Tensor:
+        return torch.zeros_like(cases.observed)

@@ -1,0 +1,124 @@
+"""The one place where `PolicyOptions` and stored rules become policies."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import compress, product
+from typing import Any
+
+import torch
+
+from routecert.acquire.options import STOP_OPTIONS, PolicyOptions
+from routecert.acquire.policies.base import Policy
+from routecert.acquire.policies.controls import BuyNothing, Random
+from routecert.acquire.policies.gain import Greedy, InformationGain, LookAhead, OpenLoop, Replan
+from routecert.acquire.policies.ordered import BuyEverything, FixedOrder, StopOnConfidence
+from routecert.acquire.tuning import TuningCases
+from routecert.errors import InputError
+from routecert.parts import find_class, make_module
+from routecert.task import Task
+
+POLICIES: dict[str, type[Policy]] = {
+    policy.name: policy
+    for policy in (
+        *(LookAhead, Greedy, OpenLoop, Replan, InformationGain),
+        *(Random, FixedOrder, StopOnConfidence, BuyNothing, BuyEverything),
+    )
+}
+
+
+def policy_from_json(stored: Mapping[str, Any], weights: Mapping[str, torch.Tensor] | None = None) -> Policy:
+    kind = find_class("policy.name", stored["name"], Policy, POLICIES)
+    return kind.of(
+        "policy", {key: stored[key] for key in stored if key != "name"} | {"weights": weights or {}}
+    )
+
+
+def policy_of(options: PolicyOptions) -> Policy:
+    """The first policy that the options stand for, unfitted. Options reach its fields of the same name."""
+    kind, options = find_class("policy.name", options.name, Policy, POLICIES), next(_members(options))
+    for name in STOP_OPTIONS:
+        if getattr(options, name) is not None and name not in kind.model_fields:
+            raise InputError(
+                f"policy.{name} has no effect on {kind.__name__}, which has no such field. Set it to null."
+            )
+    policy = kind.of(
+        "policy.init_args",
+        kind.taken_from(options, ("budget", "tolerance", *STOP_OPTIONS)) | options.init_args,
+    )
+    policy.to_json()
+    return policy
+
+
+def options_of(policy: str | Policy | PolicyOptions, *, direct: bool) -> PolicyOptions:
+    """A name or an object takes the default options, but for `direct` confidence."""
+    if isinstance(policy, PolicyOptions):
+        return policy
+    confidence: Any = "direct" if direct else "completions"
+    if isinstance(policy, str):
+        return PolicyOptions(policy, confidence=confidence)
+    return PolicyOptions.of(make_module("policy", policy, Policy, POLICIES), confidence=confidence)
+
+
+def needs_completions(options: PolicyOptions) -> bool:
+    return policy_of(options).needs_completions or not options.is_direct
+
+
+def fit_family(options: PolicyOptions, tuning: TuningCases) -> Iterator[tuple[str, Policy, float | None]]:
+    """Each policy with its label and its own answer cutoff, in an order that the options fix."""
+    task = tuning.task
+    patterns = [task.parse_pattern(text) for text in options.continue_from]
+    for member in _members(options):
+        unfitted = policy_of(member)
+        with torch.random.fork_rng():  # the same options must give the same policy
+            torch.manual_seed(options.seed)
+            policy = unfitted.fit(tuning)
+        if not isinstance(policy, Policy) or policy.budget != unfitted.budget:
+            raise InputError(f"{options.name}.fit must keep the budget, and return `self.changed(...)`.")
+        limits = {"budget": member.budget, "cutoff": member.cutoff}
+        label = options.name + "".join(
+            f", {word} {value:g}" for word, value in limits.items() if value is not None
+        )
+        for choice in product((False, True), repeat=len(patterns)):
+            onward = tuple(compress(patterns, choice))
+            suffix = "".join(f", on from {task.pattern_name(pattern)}" for pattern in onward)
+            answer_cutoff = member.cutoff if options.family_cutoffs else None
+            yield label + suffix, policy.changed(continue_at=policy.continue_at + onward), answer_cutoff
+
+
+def across_budgets(
+    base: PolicyOptions,
+    policies: Sequence[str | Policy | PolicyOptions],
+    budgets: Sequence[float],
+    task: Task,
+) -> list[PolicyOptions]:
+    """Each policy at each budget, with the noise bank and confidence of `base`."""
+    entry = task.cost_of(task.mandatory_pattern)
+    thirds = [round(entry + (task.full_cost - entry) * third / 3, 6) for third in (1, 2)] + [task.full_cost]
+    budgets = sorted(set(budgets or [max(budget, entry) for budget in thirds]))
+    shared = {name: getattr(base, name) for name in ("completions", "hypotheticals", "seed", "confidence")}
+    variants = []
+    for given in [given for i, given in enumerate(policies) if given not in policies[:i]]:
+        policy = replace(options_of(given, direct=False), **shared)
+        if isinstance(given, str):
+            policy = replace(
+                policy, tolerance=base.tolerance, init_args=base.init_args if given == base.name else {}
+            )
+        if policy.n_policies > 1:
+            raise InputError(f"The {policy.name} policy to compare is a family. Give each member on its own.")
+        limits: Sequence[float | None] = (
+            [None] if policy.name in ("buy_nothing", "buy_everything") else budgets
+        )
+        variants += [replace(policy, budget=budget) for budget in limits]
+        if (
+            "max_mean_cost" in type(policy_of(policy)).model_fields
+            and policy.cutoff is policy.min_answered is None
+        ):
+            variants += [replace(policy, max_mean_cost=budget) for budget in budgets]
+    return variants
+
+
+def _members(options: PolicyOptions) -> Iterator[PolicyOptions]:
+    budgets: list[float | None] = [*options.family_budgets] or [options.budget]
+    cutoffs: list[float | None] = [*options.family_cutoffs] or [options.cutoff]
+    for budget, cutoff in product(budgets, cutoffs):
+        yield replace(options, budget=budget, cutoff=cutoff, family_budgets=[], family_cutoffs=[])

@@ -1,0 +1,143 @@
+"""What every certifier shares: the cells, their shares of δ, the caps on misses, and the sentence."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from routecert.certify.bounds import error_free_cases
+from routecert.certify.cells import CellRule
+from routecert.certify.entries import MissEntry, PatternEntry, Verdicts
+from routecert.certify.outcomes import CellIndex, Outcomes, PolicyOutcomes
+from routecert.certify.procedures.claims import Claim, blank_entry, outside_claim
+from routecert.certify.procedures.ladders import FloorDraws, Ladder, Rung, Sample, best_single, climb
+from routecert.certify.procedures.misses import certify_miss, plausible_floors
+from routecert.certify.procedures.verdicts import judge
+from routecert.errors import InputError
+from routecert.parts import Part
+
+
+@dataclass(frozen=True)
+class CellEvidence:
+    """All that a certifier knows of one cell.
+
+    Attributes:
+        entry: The cell's entry before any verdict, with its cap `alpha`.
+        level: The cell's share of δ: the most chance that any of its tests passes falsely.
+        guide: The `confidence` and `wrong` of cases that may shape the tests.
+        cases: The calibration cases, which may only be tested.
+        answer_cutoff: The confidence from which the policy itself answers, if it fixes one.
+        floor: The lowest cutoff that the caps on misses allow.
+        floors: Guesses at that floor from the guide cases.
+        seed: For any random division.
+    """
+
+    entry: PatternEntry
+    level: float
+    guide: Sample
+    cases: Outcomes
+    answer_cutoff: float | None
+    floor: float
+    floors: FloorDraws | None
+    seed: int
+
+    @cached_property
+    def tested(self) -> Sample:
+        return Sample(self.cases.confidence, self.cases.wrong)
+
+    def test(self, cutoff: float, level: float) -> Rung:
+        """The exact binomial test of one cutoff, with its counts and whether it `passed`."""
+        return climb(Ladder.single(cutoff), self.tested, self.entry.alpha, level)[0]
+
+    def verdict(self, tests: Sequence[Rung], tested: Sample | None = None, share: float = 1) -> PatternEntry:
+        """Certify the lowest cutoff that passed, or say why none did. `tested` is a `share` of the cases."""
+        usable = [test for test in tests if test.cutoff >= self.floor or not test.passed]
+        if any(test.passed for test in tests) and not any(test.passed for test in usable):
+            reason = f"the cap on misses needs a cutoff of {self.floor:.4f}, and none that high passed"
+            return self.entry.declined(reason)
+        descending = sorted(usable, key=lambda test: -test.cutoff)
+        return judge(self.entry, descending, self.tested if tested is None else tested, share)
+
+
+class Certifier(Part):
+    """Decides from which confidence each cell answers. A subclass gives `certify_cell`."""
+
+    kind: ClassVar[str] = "risk"  # the guarantee that it proves; `cov` gives prediction sets
+    has_delta: ClassVar[bool] = True
+    tests_once: ClassVar[bool] = False  # its cutoff faces a single test, so the bound itself holds
+
+    @abstractmethod
+    def certify_cell(self, cell: CellEvidence) -> PatternEntry:
+        """The verdict. With probability 1 − `cell.level`, it must decline or keep the entry's cap."""
+
+    def expected_share(
+        self, guide: Sample, n: int, alpha: float, level: float, cutoff: float | None
+    ) -> float:
+        """The share of a cell that is likely to be answered once n cases are tested. It picks a policy."""
+        return best_single(guide, n, alpha, level, cutoff).expected
+
+    def certify(self, index: CellIndex, cases: PolicyOutcomes, claim: Claim) -> Verdicts:
+        misses = [
+            certify_miss(index, name, cases.calibration, claim.level) for name in index.options.miss_cap
+        ]
+        entries = [self._entry(index, cases, claim, cell, misses) for cell in range(len(index.cells))]
+        return Verdicts(entries, misses)
+
+    def _entry(
+        self, index: CellIndex, cases: PolicyOutcomes, claim: Claim, cell: int, misses: Sequence[MissEntry]
+    ) -> PatternEntry:
+        tested, level = cases.calibration, claim.level
+        blank = blank_entry(index, cell, tested, level if self.has_delta else None)
+        if cell not in claim.cells:
+            return outside_claim(index, blank, claim)
+        # An answer of the capped class itself misses none of its cases.
+        misses = [miss for miss in misses if miss.true_class != blank.emitted_class]
+        for miss in misses:
+            if miss.floor is None:
+                return blank.declined(
+                    f"the cap on missed {miss.true_class} needs {error_free_cases(miss.cap, miss.level)} "
+                    f"calibration cases of that class, and there are {miss.n_cases}"
+                )
+        floor = max((miss.floor or 0.0 for miss in misses), default=0.0)
+        floors = plausible_floors(index, [m.true_class for m in misses], cases.tuning, len(tested), level)
+        guide, own = cases.tuning.sample(cell), tested.take(tested.usable_rows(cell))
+        entry = self.certify_cell(
+            CellEvidence(blank, level, guide, own, cases.answer_cutoff, floor, floors, index.options.seed)
+        )
+        is_entry = isinstance(entry, PatternEntry) and (entry.title, entry.alpha) == (
+            blank.title,
+            blank.alpha,
+        )
+        if not is_entry or (floor and entry.lowest_probability < floor):
+            raise InputError(
+                f"{type(self).__name__}.certify_cell gave no entry for {blank.title} that keeps its caps. "
+                "Return `cell.verdict(tests)`."
+            )
+        return entry
+
+    def claim(self, cell_rule: CellRule, target: str) -> str:
+        """What it guarantees, as a clause."""
+        options, cell = cell_rule.options, cell_rule.noun
+        audited = options.audit_cap is not None
+        chance = percent(1 - options.delta - audited * options.audit_delta)
+        subject = f"every {cell} at once" if options.is_simultaneous else f"any one {cell}"
+        subject = "the pool of all patterns" if cell_rule.is_baseline else subject
+        claim = (
+            f"with probability at least {chance} over the calibration {'and audit ' * audited}cases, "
+            f"{subject} either declines or disagrees with {target} in at most {percent(options.alpha)} "
+            "of its answers"
+        )
+        if options.class_alpha:
+            caps = ", ".join(f"{percent(cap)} for {name}" for name, cap in options.class_alpha.items())
+            claim += f" of {'each' if options.is_simultaneous else 'any one'} class ({caps})"
+        if options.audit_cap is not None:
+            claim += f" and with the true label in at most {percent(options.audit_cap)}"
+        for name, cap in options.miss_cap.items():
+            link = ", and" if options.is_simultaneous else ", and, as a separate claim with that probability,"
+            claim += f"{link} at most {percent(cap)} of the true {name} cases get a wrong answer"
+        return claim
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.10g}%"

@@ -1,0 +1,51 @@
+"""RouteCert-Cov: split conformal prediction within each cell, answering on singletons."""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+
+from routecert.certify.bounds import conformal_threshold
+from routecert.certify.cells import CellRule
+from routecert.certify.certifiers.base import CellEvidence, Certifier, percent
+from routecert.certify.entries import PatternEntry
+from routecert.ranges import AboveZeroToOne
+
+
+class Cov(Certifier):
+    """Coverage on average over calibration samples, and so with no δ."""
+
+    name = kind = "cov"
+    has_delta = False
+    a_min: AboveZeroToOne | None = None
+
+    def certify_cell(self, cell: CellEvidence) -> PatternEntry:
+        entry, cases, a_min = cell.entry, cell.cases, self.a_min
+        miscoverage = Fraction(str(entry.alpha)) * Fraction(str(a_min or 1))
+        threshold = conformal_threshold(1 - cases.target_probability, miscoverage)
+        if math.isinf(threshold):
+            fewest = math.ceil(1 / miscoverage) - 1
+            reason = f"too few cases: {len(cases)}, and below {fewest} the set holds every class"
+            return entry.declined(reason, fewest - len(cases))
+        entry = replace(entry, status="certified", threshold=threshold)
+        singleton = (cases.confidence >= entry.lowest_probability) & (
+            cases.runner_up < entry.lowest_probability
+        )
+        if a_min is not None and singleton.mean() < a_min:
+            return entry.declined(
+                f"it answers {singleton.mean():.1%} of its cases, less than a_min of {a_min}"
+            )
+        return replace(entry, n_answered=int(singleton.sum()), n_errors=int((singleton & cases.wrong).sum()))
+
+    def claim(self, cell_rule: CellRule, target: str) -> str:
+        alpha = cell_rule.options.alpha
+        subject = "the pool of all patterns" if cell_rule.is_baseline else f"each {cell_rule.noun}"
+        claim = (
+            f"on average over calibration samples, the prediction set in {subject} holds {target} at least "
+            f"{percent(1 - alpha * (self.a_min or 1))} of the time"
+        )
+        if self.a_min is not None:
+            claim += (
+                f", so if it answers at least {percent(self.a_min)} of its cases, at most "
+                f"{percent(alpha)} of the answers disagree"
+            )
+        return claim

@@ -1,0 +1,62 @@
+"""The metrics that a certificate reports. None of them has a say in what is certified."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from routecert.cases import NO_TARGET
+from routecert.certify.entries import Counts, PatternEntry, answered, lowest_probabilities
+from routecert.certify.outcomes import CellIndex, Outcomes
+
+
+def evaluation_metrics(index: CellIndex, entries: Sequence[PatternEntry], cases: Outcomes) -> dict[str, Any]:
+    """Risks are over the answers that have a target, and the worst is of a terminal pattern, not a cell."""
+    answers, has_target = answered(entries, cases), cases.target != NO_TARGET
+    judged, errors = answers & has_target, answers & cases.wrong
+    per_pattern = np.bincount(cases.pattern[judged])
+    risks = np.bincount(cases.pattern[errors], minlength=len(per_pattern)) / np.maximum(per_pattern, 1)
+    task = index.cell_rule.task
+    metrics: dict[str, Any] = {
+        "n_cases": len(cases),
+        "answered_fraction": _mean(answers),
+        "selective_risk": _mean(errors[judged]),
+        "worst_pattern_risk": float(risks.max()) if len(risks) else None,
+        "mean_cost": _mean(cases.cost),
+        "full_cost": task and task.full_cost,
+    }
+    if index.gives_sets:
+        lowest = lowest_probabilities(entries, cases)
+        full_set = np.isinf(lowest) | np.isnan(cases.confidence)
+        metrics["coverage"] = _mean((full_set | (cases.target_probability >= lowest))[has_target])
+    if index.options.audit_cap is not None:
+        metrics["label_risk"] = _mean((cases.prediction != cases.label)[answers & (cases.label != NO_TARGET)])
+    if index.options.miss_cap:
+        missed = answers & (cases.prediction != cases.label)
+        metrics["missed"] = {
+            name: _mean(missed[cases.label == index.classes.index(name)]) for name in index.options.miss_cap
+        }
+    return metrics
+
+
+def cell_counts(entries: Sequence[PatternEntry], cases: Outcomes) -> list[Counts]:
+    answers = answered(entries, cases)
+    groups = (cases.cell, cases.cell[answers], cases.cell[answers & cases.wrong])
+    counts = (np.bincount(cells + 1, minlength=len(entries) + 1)[1:].tolist() for cells in groups)
+    return [Counts(*of_cell) for of_cell in zip(*counts, strict=True)]
+
+
+def calibration_metrics(index: CellIndex, entries: Sequence[PatternEntry], cases: Outcomes) -> dict[str, Any]:
+    mix = np.bincount(cases.pattern).tolist()
+    return {
+        "n_cases": len(cases),
+        "answered_fraction": _mean(answered(entries, cases)),
+        "mean_cost": _mean(cases.cost),
+        "patterns": {name: count for name, count in zip(index.patterns, mix, strict=False) if count},
+    }
+
+
+def _mean(values: NDArray[Any]) -> float | None:
+    mean = float(values.mean()) if len(values) else np.nan
+    return mean if np.isfinite(mean) else None

@@ -1,0 +1,1 @@
+"""The statistical tests, and the ways to share δ among them."""

@@ -1,0 +1,8 @@
+"""One file per encoder. Each holds its own normalisation, so that its weights carry it."""
+
+from routecert.networks.encoders.base import Encoder
+from routecert.networks.encoders.ecg import EcgEncoder
+from routecert.networks.encoders.series import SeriesEncoder
+from routecert.networks.encoders.vector import VectorEncoder
+
+ENCODERS: dict[str, type[Encoder]] = {kind.name: kind for kind in (VectorEncoder, SeriesEncoder, EcgEncoder)}

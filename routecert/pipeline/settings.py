@@ -1,0 +1,114 @@
+"""A pipeline's parts as plain values, and which of them need retraining."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentParser
+from lightning import Trainer
+
+from routecert.errors import InputError
+from routecert.parts import class_path, init_args, split_plain
+from routecert.pipeline.trainers import PLACEMENT, TRAINER_DEFAULTS
+from routecert.run_folder import STAGES, Stage
+from routecert.store.files import write_text
+from routecert.store.formats import to_write
+
+_NO_EFFECT = {*PLACEMENT, "enable_model_summary", "log_every_n_steps", "num_sanity_val_steps", "profiler"}
+_LIGHTNING_DEFAULTS = {name: given.default for name, given in inspect.signature(Trainer).parameters.items()}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What config.yaml holds, with the classes of its `data` and `completion`."""
+
+    stored: dict[str, Any]
+    classes: Mapping[str, type]
+
+    def write(self, path: Path) -> None:
+        write_text(path, yaml.safe_dump(self.stored, sort_keys=False, allow_unicode=True))
+
+    def data(self, *, for_training: bool) -> dict[str, Any]:
+        """The data options that shape the models, or else all that shape the routed cases."""
+        ignored, data = getattr(self.classes["data"], "NO_RETRAINING", ()), self.stored["data"]
+        if not for_training:
+            ignored = {name for name in ignored if "mask" not in name and name != "costs"}
+        return {"class_path": data["class_path"]} | {
+            k: v for k, v in data["init_args"].items() if k not in ignored
+        }
+
+    def stage(self, stage: Stage) -> dict[str, Any]:
+        trainer = {**self.stored["trainer"], **self.stored[f"{stage}_trainer"]}
+        effective = {
+            k: v for k, v in trainer.items() if k not in _NO_EFFECT and v != _LIGHTNING_DEFAULTS.get(k)
+        }
+        return {stage: self.stored[stage], "trainer": effective}
+
+    def training(self) -> dict[str, Any]:
+        """Two runs have "the same config" when these agree."""
+        settings = {"seed_everything": self.stored["seed_everything"], "data": self.data(for_training=True)}
+        for stage in STAGES:
+            settings |= {stage: self.stored[stage], f"{stage}_trainer": self.stage(stage)["trainer"]}
+        return settings
+
+    def changes_since(self, path: Path, moot: set[str]) -> str:
+        """How training differs from the config at `path`. An option that it lacks was at its default."""
+        try:
+            stored = self.stored | yaml.safe_load(path.read_bytes())
+        except (yaml.YAMLError, TypeError) as error:
+            raise InputError(
+                f"{path} is damaged ({' '.join(str(error).split())}). Restore it from a copy."
+            ) from None
+        for key, kind in self.classes.items():
+            if stored[key] and stored[key]["class_path"] == class_path(kind):
+                stored[key] = _spec(kind, stored[key])
+        before, after = replace(self, stored=stored).training(), self.training()
+        return "; ".join(
+            [
+                found
+                for key in after
+                if key not in moot
+                for found in _differences(before[key], after[key], key)
+            ][:3]
+        )
+
+
+def spec_of(part: object) -> dict[str, Any]:
+    """The `class_path` and `init_args` of a module. A parser's own account of it beats what it remembers."""
+    spec = _spec(type(part), getattr(part, "parsed_spec", None) or {"init_args": init_args(part)[0]})
+    arguments = spec["init_args"]
+    for name in filter(arguments.get, ("data_dir", "cache_dir")):
+        arguments[name] = str(Path(arguments[name]).expanduser().absolute())
+    return spec
+
+
+def trainer_settings(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Without objects, and without Lightning's own defaults, which later versions may rename."""
+    plain = split_plain({**TRAINER_DEFAULTS, **options})[0]
+    return {k: v for k, v in plain.items() if k in TRAINER_DEFAULTS or v != _LIGHTNING_DEFAULTS.get(k)}
+
+
+def _spec(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    arguments = to_write(kind, _defaults(kind) | given.get("init_args", {}), _defaults(kind))
+    return {"class_path": None, **given} | {"class_path": class_path(kind), "init_args": arguments}
+
+
+@cache
+def _defaults(kind: type) -> dict[str, Any]:
+    parser = ArgumentParser()
+    parser.add_class_arguments(kind, fail_untyped=False)
+    return split_plain(parser.get_defaults().as_dict())[0]
+
+
+def _differences(before: Any, after: Any, name: str) -> Iterator[str]:
+    if isinstance(before, Mapping) and isinstance(after, Mapping):
+        for key in {**before, **after}:
+            yield from _differences(
+                before.get(key), after.get(key), name if key == "init_args" else f"{name}.{key}"
+            )
+    elif before != after:
+        yield f"{name} was {before!r} and is now {after!r}"

@@ -1,0 +1,138 @@
+"""Trainers for each phase, and the checks that they can run here."""
+
+import logging
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from jsonargparse import ArgumentError, ArgumentParser
+from lightning import Callback, Trainer
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.fabric.plugins.io.checkpoint_io import CheckpointIO
+from lightning.fabric.plugins.io.torch_io import TorchCheckpointIO
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
+
+from routecert.errors import InputError
+from routecert.store.checkpoints import write_checkpoint
+
+TRAINER_DEFAULTS = {"max_epochs": 20, "devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 20}
+# Where and how visibly a Trainer runs, as opposed to what it computes.
+PLACEMENT = ("accelerator", "devices", "strategy", "num_nodes", "plugins", "enable_progress_bar")
+
+
+class _AtomicCheckpoints(TorchCheckpointIO):
+    """Lightning stages a checkpoint in the system's temporary folder, and a move from there may be a copy."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
+    ) -> None:
+        write_checkpoint(Path(path), checkpoint)
+
+
+def check_card(capability: tuple[int, int], name: str, architectures: list[str]) -> None:
+    """Torch sees a card that its build has no kernels for, and fails only at the first one."""
+    for architecture in architectures:
+        kind, _, number = architecture.partition("_")
+        built = divmod(int(number.rstrip("af")), 10)
+        # Machine code runs within its major version; PTX is compiled for anything newer.
+        if built <= capability and (kind == "compute" or built[0] == capability[0]):
+            return
+    raise InputError(
+        f"This torch build has no kernels for the {name}, "
+        f"whose compute capability is {capability[0]}.{capability[1]}. "
+        "A V100 needs the CUDA 12.6 build: run `make setup TORCH=cu126`, or install that build of torch "
+        "yourself. To go on without the card, add --trainer.accelerator cpu."
+    )
+
+
+def add_trainer_options(parser: ArgumentParser) -> None:
+    # The run folder decides these.
+    fixed: set[str | int] = {
+        "logger",
+        "default_root_dir",
+        "enable_checkpointing",
+        "barebones",
+        "model_registry",
+    }
+    parser.add_class_arguments(
+        Trainer, "trainer", skip=fixed, fail_untyped=False, instantiate=False, sub_configs=True
+    )
+    parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
+
+
+@cache
+def _parser() -> ArgumentParser:
+    add_trainer_options(parser := ArgumentParser(exit_on_error=False))
+    return parser
+
+
+def make_trainer(given: Mapping[str, Any], callbacks: Sequence[Callback] = (), **fixed: Any) -> Trainer:
+    """A new Trainer. Whatever `given` names by class path is made anew."""
+    _quieten()
+    try:
+        options = (
+            vars(_parser().instantiate(_parser().parse_object({"trainer": dict(given)})).trainer) | fixed
+        )
+    except ArgumentError as error:
+        raise InputError(
+            f"{' '.join(str(error).split()).rstrip('.')}. Correct that trainer option."
+        ) from None
+    callbacks = [*_listed(options["callbacks"]), *callbacks]
+    if options["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
+        # The default bar prints nothing to a batch job's log until training ends.
+        callbacks.append(TQDMProgressBar(refresh_rate=20))
+    plugins = _listed(options["plugins"])
+    if not plugins and int(os.environ.get("SLURM_NTASKS", "1")) == 1:
+        # One task starts its own processes, and resumes from the run folder with no help from Lightning.
+        plugins.append(LightningEnvironment())
+    if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+        plugins.append(_AtomicCheckpoints())
+    options |= {
+        "callbacks": callbacks,
+        "plugins": plugins,
+        "enable_model_summary": bool(options["enable_model_summary"]),
+    }
+    try:
+        trainer = Trainer(**options)
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise InputError(
+            f"The trainer options cannot work here: {error} Change them with --trainer.*."
+        ) from None
+    device = trainer.strategy.root_device
+    if device.type == "cuda" and torch.version.cuda:
+        check_card(
+            torch.cuda.get_device_capability(device),
+            torch.cuda.get_device_name(device),
+            torch.cuda.get_arch_list(),
+        )
+    if trainer.precision.endswith("-true") and trainer.precision != "32-true":
+        raise InputError(
+            f"trainer.precision is {trainer.precision}, and routing needs fp32 weights. "
+            "Use 32-true or 16-mixed."
+        )
+    return trainer
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list) else [given] if given else []
+
+
+def _quieten() -> None:
+    """Drop Lightning's banners, and its advice on what is deliberate here."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    for message in (
+        "Checkpoint directory .* exists",
+        "The dirpath has changed",
+        ".*LeafSpec",
+        "Experiment logs directory",
+        "No positive samples",
+    ):
+        warnings.filterwarnings("ignore", message)

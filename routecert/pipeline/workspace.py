@@ -1,0 +1,97 @@
+"""Where a pipeline works: its folder, its data, its trainers and its log."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+from lightning import Callback, Trainer
+from lightning.pytorch.utilities import rank_zero_only
+from tqdm import tqdm
+
+from routecert.acquire.router import routing_device
+from routecert.errors import InputError
+from routecert.networks.embedding import EmbeddedCases, embed
+from routecert.networks.precision import ready_to_route
+from routecert.pipeline.settings import Settings
+from routecert.pipeline.trainers import PLACEMENT, make_trainer
+from routecert.protocols import Batch, ReferenceModel, RoleData
+from routecert.run_folder import RunFolder, Stage
+from routecert.splits import Role, keep_splits
+from routecert.tracking.runs import ForgivingLogger, WandbOptions, tracked
+
+
+@dataclass
+class Workspace:
+    run: RunFolder
+    data: RoleData
+    settings: Settings
+    trainers: Mapping[str, Mapping[str, Any]]  # `trainer`, and each stage's overrides
+    wandb: WandbOptions
+    logger: ForgivingLogger | None = None
+
+    @property
+    def is_main(self) -> bool:
+        return getattr(rank_zero_only, "rank", 0) == 0
+
+    @property
+    def progress(self) -> bool:
+        return self.is_main and self.trainers["trainer"].get("enable_progress_bar") is not False
+
+    @property
+    def has_checkpoints(self) -> bool:
+        return any(self.run.root.glob("checkpoints/*/*.ckpt"))
+
+    @cached_property
+    def device(self) -> torch.device:
+        return routing_device(self.trainer(None).strategy.root_device)
+
+    def say(self, line: str) -> None:
+        if self.is_main:
+            print(line)
+
+    def trainer(self, stage: Stage | None, callbacks: Sequence[Callback] = (), **fixed: Any) -> Trainer:
+        """A new Trainer for a stage, or with None a plain fp32 one that only shares the devices."""
+        shared = self.trainers["trainer"]
+        options = (
+            {**shared, **self.trainers[stage]} if stage else {k: shared[k] for k in PLACEMENT if k in shared}
+        )
+        root = self.run.checkpoints(stage) if stage else self.run.root
+        own = {"default_root_dir": root, "logger": self.logger or False, "enable_checkpointing": bool(stage)}
+        return make_trainer(options, callbacks, **own | fixed)
+
+    def batches(self, role: Role, doing: str) -> Iterable[Batch]:
+        batches: Iterable[Batch] = tqdm(
+            self.data.loader(role), f"{doing} {role} cases", delay=1, disable=not self.progress
+        )
+        return batches
+
+    def embed(self, reference: ReferenceModel, role: Role) -> EmbeddedCases:
+        with ready_to_route({"reference": reference}, self.device):
+            return embed(reference, self.data.task, self.batches(role, "Embedding"), self.device)
+
+    @contextmanager
+    def held(self, command: str) -> Iterator[None]:
+        """Hold the run folder, record the split and the config in it, and log to one W&B run."""
+        run = self.run
+        with ExitStack() as stack:
+            if self.is_main:
+                run.root.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(FileLock(run.root / ".lock", timeout=0))
+                except Timeout:
+                    raise InputError(
+                        f"Another command is working in {run.root}. Wait, or use another --run_dir."
+                    ) from None
+                if not self.has_checkpoints and not run.certificate.exists():
+                    run.splits.unlink(missing_ok=True)  # nothing depends on it yet
+                keep_splits(run.splits, self.data.splits)
+                if command == "fit" or not run.config.exists():
+                    self.settings.write(run.config)
+                tracker = stack.enter_context(tracked(run.root, self.wandb, command, self.settings.stored))
+                self.logger = ForgivingLogger(experiment=tracker) if tracker else None
+                stack.callback(setattr, self, "logger", None)
+            yield

@@ -1,0 +1,1 @@
+"""Tables and ECG records, read alike for training and for deployment."""

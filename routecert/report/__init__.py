@@ -1,0 +1,1 @@
+"""Results for people: the terminal, tables, plots and the page."""

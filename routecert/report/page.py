@@ -1,0 +1,183 @@
+"""One self-contained HTML page, with its tables and figures as files beside it."""
+
+import base64
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from matplotlib.figure import Figure
+from tqdm import tqdm
+
+from routecert import __version__
+from routecert.certify import Certificate
+from routecert.report import split_figures, split_sheets, study_figures, study_sheets
+from routecert.report.drawing import house_style, inline_svg, save_figure
+from routecert.report.sheets import Sheet, show
+from routecert.report.split_view import RoleView, remedy
+from routecert.store.files import read_json, write_json, write_text
+from routecert.study.certifiers import OWN
+from routecert.study.resplits import Metrics
+from routecert.study.runs import StudiedRun, Study
+from routecert.study.true_classes import class_outcomes
+
+MAX_PANELS = 32
+_FEWEST_FOR_A_CURVE = 5
+_UNFOLDED = 6  # cards; where there are more, the largest come first
+_INDEX = "files.json"
+
+
+@dataclass
+class Report:
+    """What was written.
+
+    Attributes:
+        page: The HTML file.
+        formats: The file types of the figures.
+        sheets: Each table, by the stem of its files.
+        files: The tables and figures, in a folder named after the page.
+    """
+
+    page: Path
+    formats: Sequence[str]
+    sheets: dict[str, Sheet] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        return self.page.with_suffix("")
+
+
+@dataclass(frozen=True)
+class _Shelf:
+    """Saves one config's tables and figures, and returns them as the page needs them."""
+
+    report: Report
+    prefix: str
+
+    def table(self, sheet: Sheet) -> dict[str, Any]:
+        stem = self.prefix + sheet.name
+        paths = sheet.save(self.report.folder / "tables", stem)
+        self.report.sheets[stem] = sheet
+        self.report.files += paths
+        downloads = {path.name: base64.b64encode(path.read_bytes()).decode() for path in paths}
+        return {"sheet": sheet, "downloads": downloads}
+
+    def figure(self, name: str, figure: Figure | None) -> Markup | None:
+        if figure is None:
+            return None
+        svg = Markup(inline_svg(figure))
+        self.save(name, figure)
+        return svg
+
+    def save(self, name: str, figure: Figure) -> None:
+        for kind in self.report.formats:
+            self.report.files.append(self.report.folder / "figures" / f"{self.prefix}{name}.{kind}")
+            save_figure(figure, self.report.files[-1])
+
+
+def write_report(studies: Sequence[Study], page: Path, formats: Sequence[str] = ("pdf", "png")) -> Report:
+    """Write a chapter for each study. Its first run is the one that is shown in detail."""
+    report, overview = Report(page, formats), None
+    with house_style():
+        if len(studies) > 1:
+            shelf = _Shelf(report, "")
+            means = {s.runs[0].name: [run.resplits[OWN].mean for run in s.runs] for s in studies}
+            if len(means) < len(studies):
+                means = {str(s.runs[0].folder): [run.resplits[OWN].mean for run in s.runs] for s in studies}
+            overview = {
+                "frontier": shelf.figure("cost", study_figures.frontier_figure({}, means)),
+                "runs": shelf.table(study_sheets.run_sheet([run for s in studies for run in s.runs])),
+            }
+        chapters = [
+            _chapter(study, _Shelf(report, f"{number}-" if overview else ""))
+            for number, study in enumerate(tqdm(studies, "Report", leave=False, disable=None), 1)
+        ]
+    loader = PackageLoader("routecert.report")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    templates.filters.update(show=show, breakable=_breakable)
+    template = templates.get_template("report.html.j2")
+    write_text(page, template.render(chapters=chapters, overview=overview, version=__version__))
+    _drop_outdated_files(report)
+    return report
+
+
+def _chapter(study: Study, shelf: _Shelf) -> dict[str, Any]:
+    run, certificate = study.runs[0], study.runs[0].certificate
+    calibration = RoleView(certificate, run.cases.of_role("calibration"))
+    evaluation = RoleView(certificate, run.cases.of_role("evaluation"))
+    entries = certificate.patterns
+    by_size = sorted(range(len(entries)), key=lambda index: -entries[index].n_routed)
+    drawn = [index for index in by_size if entries[index].n_routed >= _FEWEST_FOR_A_CURVE][:MAX_PANELS]
+    policies, policies_title = _policies(run)
+    curves: dict[str, list[Metrics]] = {}
+    for row in policies:
+        curves.setdefault(row["policy"] if "budget" in row else "candidates", []).append(row)
+    own_splits = {
+        "this run" if len(study.runs) == 1 else "each seed": [r.certificate.evaluation for r in study.runs]
+    }
+    figures = {
+        "flow": split_figures.flow_figure(evaluation),
+        "cost": study_figures.frontier_figure(curves, own_splits),
+        "spending": split_figures.spending_figure(evaluation),
+        "classes": split_figures.class_figure(evaluation),
+        "resplits": study_figures.spread_figure(study),
+        "pattern-resplits": study_figures.pattern_spread_figure(study),
+        "certifiers": study_figures.certifier_figure(study) if len(study.resplits) > 1 else None,
+    }
+    if drawn and shelf.report.formats:  # the page has a card for each panel instead
+        shelf.save("risk", split_figures.risk_figure(calibration, evaluation, sorted(drawn)))
+    sheets = [split_sheets.entry_sheet(certificate), split_sheets.answer_sheet(evaluation)]
+    sheets += [split_sheets.policy_sheet(policies, policies_title)] if policies else []
+    if outcomes := class_outcomes(evaluation.cases, evaluation.answered):
+        sheets.append(study_sheets.true_class_sheet(outcomes, run.cases.task.classes))
+    return {
+        "id": f"c{shelf.prefix}",
+        "study": study,
+        "run": run,
+        "certificate": certificate,
+        "spread": study.spread(OWN),
+        "n_resplits": " or ".join(map(str, sorted({len(r.resplits[OWN].draws) for r in study.runs}))),
+        "fates": np.bincount(evaluation.fate, minlength=4) / len(evaluation.fate),
+        "figures": {name: shelf.figure(name, figure) for name, figure in figures.items()},
+        "panels": [
+            (entries[index], Markup(inline_svg(split_figures.risk_panel(calibration, evaluation, index))))
+            for index in (sorted(drawn) if len(drawn) <= _UNFOLDED else drawn)
+        ],
+        "tables": {sheet.name: shelf.table(sheet) for sheet in [*sheets, *study_sheets.all_sheets(study)]},
+        "declines": [(entries[i], remedy(entries[i], certificate)) for i in by_size if entries[i].reason],
+        "traces": evaluation.traces(),
+        "max_rows": split_figures.MAX_ROWS,
+    }
+
+
+def _policies(run: StudiedRun) -> tuple[Sequence[Mapping[str, Any]], str]:
+    """The rows of `routecert compare` if it made this run's claim, or else the family's candidates."""
+    if (compared := run.folder / "compare" / "compare.json").exists():
+        rows = read_json(compared)["rows"]
+        theirs = Certificate.load(run.folder / rows[0]["certificate"])
+        claims = [(c.guarantee, c.task, c.provenance.get("models")) for c in (theirs, run.certificate)]
+        if claims[0] == claims[1]:
+            return rows, "Every policy, on the evaluation cases"
+    family = run.certificate.family
+    return family if len(family) > 1 else [], "The candidates, on the calibration cases"
+
+
+def _breakable(text: str) -> Markup:
+    """Let a long pattern wrap between its sources."""
+    return Markup("<wbr>").join(re.split(r"(?<=\+)", text))
+
+
+def _drop_outdated_files(report: Report) -> None:
+    """A table of an earlier certificate must not lie among the new ones."""
+    index = report.folder / _INDEX
+    names = [path.relative_to(report.folder).as_posix() for path in report.files]
+    outdated = set(read_json(index)["files"] if index.exists() else ()) - set(names)
+    for path in report.folder.glob("*/*"):
+        if path.relative_to(report.folder).as_posix() in outdated:
+            path.unlink()
+    write_json(index, {"files": names})

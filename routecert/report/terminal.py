@@ -1,0 +1,140 @@
+"""Certificates for people: in a terminal, or as rows for a logger."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from routecert.certify import Certificate, PatternEntry
+
+Value = str | int | float | None
+_COLOURS = {"certified": "green", "declined": "yellow", "untested": "red"}
+_PIPED_WIDTH = 160
+
+
+def pattern_rows(certificate: Certificate) -> tuple[list[str], list[list[Value]]]:
+    """A header and one row per entry. Each column has one type, or None."""
+    rule = ["threshold"] if certificate.gives_sets else ["cutoff", "level", "risk_bound"]
+    own = ["status", "alpha", *rule, "n_routed", "n_answered", "n_errors", "n_missing", "reason"]
+    counts = ["n_routed", "n_answered", "n_errors"]
+    rows: list[list[Value]] = [
+        [entry.title, *(getattr(entry, n) for n in own), *(getattr(entry.evaluation, n) for n in counts)]
+        for entry in certificate.patterns
+    ]
+    return ["pattern", *own, *(f"evaluation_{name}" for name in counts)], rows
+
+
+def print_certificate(certificate: Certificate) -> None:
+    """Print the guarantee, the verdict on each pattern, and the evaluation."""
+    print_line(certificate.statement, "bold")
+    if len(certificate.family) > 1 and certificate.policy is not None:
+        print_line(f"Deploy the policy {certificate.policy.name}, of {len(certificate.family)} candidates.")
+    _print_patterns(certificate)
+    for entry in certificate.patterns:
+        if entry.reason:
+            lacks = f" Calibration cases lacking: about {entry.n_missing}." if entry.n_missing else ""
+            print_line(f"{entry.title} declines: {entry.reason}.{lacks}")
+    for miss in certificate.misses:
+        if miss.floor is not None:
+            print_line(
+                f"Cap on missed {miss.true_class}: a floor of {miss.floor:.4f} on confidence lets "
+                f"{miss.n_missed} of its {miss.n_cases} calibration cases be answered wrongly."
+            )
+    reported = {"Evaluation": certificate.evaluation, "Unseen units (not covered)": certificate.unseen}
+    if not certificate.evaluation["n_cases"]:
+        reported["Calibration"] = certificate.calibration
+    for title, metrics in reported.items():
+        if metrics and metrics["n_cases"]:
+            print_line(f"{title}: {_summary(metrics)}.", "bold")
+    for note in certificate.notes:
+        print_line(note)
+    print_tries(certificate.provenance.get("n_tries", 1))
+
+
+def print_tries(n_tries: int) -> None:
+    if n_tries > 1:
+        print_line(
+            f"Warning: {n_tries} settings have been tried in this folder. Keeping the best of several tries "
+            "against one calibration set voids the guarantee.",
+            "yellow",
+        )
+
+
+def print_line(line: str, style: str = "") -> None:
+    _console().print(_literal(line, style), soft_wrap=True)
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Print a table whose first column is a name and whose others are numbers."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for position, title in enumerate(header):
+        table.add_column(title, justify="right" if position else "left", overflow="fold")
+    for name, *cells in rows:
+        table.add_row(_literal(name), *(_literal(cell, _COLOURS.get(cell, "")) for cell in cells))
+    _console().print(table)
+
+
+def _console() -> Console:
+    return Console(highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+
+
+def _literal(text: str, style: str = "") -> Text:
+    """Names come from users' files: they are no markup, and must not steer the terminal."""
+    printable = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return Text(printable.encode(encoding, "backslashreplace").decode(encoding), style)
+
+
+def _print_patterns(certificate: Certificate) -> None:
+    options = certificate.options
+    is_cov = certificate.gives_sets
+    columns: dict[str, tuple[bool, Callable[[PatternEntry], str]]] = {
+        "status": (True, lambda e: e.status),
+        "cap": (bool(options.class_alpha), lambda e: f"{e.alpha:g}"),
+        "threshold": (is_cov, lambda e: _number(e.threshold, 4)),
+        "cutoff": (not is_cov, lambda e: _number(e.cutoff, 4)),
+        "routed": (True, lambda e: str(e.n_routed)),
+        "wrong/\nanswered": (
+            True,
+            lambda e: f"{e.n_errors}/{e.n_answered}" if e.status != "declined" else "-",
+        ),
+        "bound": (not is_cov, lambda e: _number(e.risk_bound, 3)),
+        "label\nbound": (
+            options.audit_cap is not None,
+            lambda e: _number(e.audit.label_risk_bound if e.audit else None, 3),
+        ),
+        "evaluation\nwrong/answered": (certificate.evaluation["n_cases"] > 0, _evaluated),
+    }
+    shown = {title: cell for title, (wanted, cell) in columns.items() if wanted}
+    rows = [[entry.title, *(cell(entry) for cell in shown.values())] for entry in certificate.patterns]
+    print_table(["pattern", *shown], rows)
+
+
+def _evaluated(entry: PatternEntry) -> str:
+    counts = entry.evaluation
+    return f"{counts.n_errors}/{counts.n_answered} of {counts.n_routed}"
+
+
+def _number(value: float | None, digits: int) -> str:
+    return "-" if value is None else f"{value:.{digits}f}"
+
+
+def _summary(metrics: Mapping[str, Any]) -> str:
+    shares = {
+        "answered": metrics["answered_fraction"],
+        "selective risk": metrics.get("selective_risk"),
+        "worst pattern": metrics.get("worst_pattern_risk"),
+        "coverage": metrics.get("coverage"),
+        "true-label risk": metrics.get("label_risk"),
+        **{f"missed {name}": share for name, share in metrics.get("missed", {}).items()},
+    }
+    parts = [f"{metrics['n_cases']} cases"]
+    parts += [f"{name} {share:.1%}" for name, share in shares.items() if share is not None]
+    if metrics["mean_cost"] is not None:
+        full = metrics.get("full_cost")
+        parts.append(f"mean cost {metrics['mean_cost']:.4g}" + (f" of {full:g}" if full else ""))
+    return ", ".join(parts)

@@ -1,0 +1,101 @@
+"""Atomic writes, strict JSON, hashes and format versions for everything that is stored."""
+
+import hashlib
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from routecert.errors import InputError
+
+# A file is stamped with the oldest format that can hold it. Format 2 adds bundles with other parts.
+FORMAT_VERSION = 1
+NEWEST_FORMAT = 2
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        with partial.open("rb") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Write strict JSON (no NaN or infinity) that opens with the format version."""
+    stamped = {"format_version": FORMAT_VERSION, **content}
+    write_text(path, json.dumps(stamped, indent=2, allow_nan=False, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read what `write_json` wrote."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Restore it from a copy.") from None
+    check_format(content, path)
+    return dict(content)
+
+
+def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
+    """The same arrays give the same bytes."""
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+@contextmanager
+def read_npz(path: Path, remedy: str) -> Iterator[dict[str, Any]]:
+    """Yield the arrays, with no pickle. One that the block misses counts as damage."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+            yield dict(stored)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"Cannot read the cases in {path} ({error}). {remedy}") from None
+
+
+def write_named_by_hash(folder: Path, write: Callable[[Path], None], prefix: str = "") -> Path:
+    """An NPZ file that is named by its content, so that it never disturbs an earlier certificate."""
+    unnamed = folder / f".{uuid.uuid4().hex}.partial"
+    write(unnamed)
+    return unnamed.replace(folder / f"{prefix}{hash_file(unnamed)[:16]}.npz")
+
+
+def check_format(content: object, path: Path) -> None:
+    version = content.get("format_version") if isinstance(content, Mapping) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} has no format_version, so RouteCert did not write it. Check the path.")
+    if version > NEWEST_FORMAT:
+        raise InputError(
+            f"{path} has format {version}, and this RouteCert reads up to {NEWEST_FORMAT}. Upgrade RouteCert."
+        )
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def hash_json(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, allow_nan=False).encode()).hexdigest()

@@ -1,0 +1,110 @@
+"""Recomputes a stored certificate from its stored cases."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from routecert.cases import RoutedCases
+from routecert.certify.certification import certify
+from routecert.certify.certifiers.base import Certifier
+from routecert.certify.options import CertificationOptions
+from routecert.certify.records import kept_path, try_id
+from routecert.certify.tabular import certify_tables, load_tables
+from routecert.certify.translation import CERTIFIERS
+from routecert.errors import InputError
+from routecert.parts import find_class, is_class_path
+from routecert.run_folder import RunFolder
+from routecert.splits import ROUTED_ROLES, SplitRecord
+from routecert.store.files import hash_file, read_json
+
+_ROUNDING = 1e-9  # between builds of SciPy
+_ABSENT = "(absent)"
+
+
+def locate(path: Path) -> tuple[RunFolder, Path]:
+    """The run and the certificate that a folder or a certificate's path stands for."""
+    if path.is_dir():
+        return RunFolder(path), RunFolder(path).certificate
+    above = RunFolder(path.absolute().parent.parent)
+    is_kept = path.absolute().parent == above.certificates and not RunFolder(path.parent).routed.is_dir()
+    return (above if is_kept else RunFolder(path.parent)), path
+
+
+def mismatches(run: RunFolder, path: Path) -> list[str]:
+    """Every way in which the certificate at `path` disagrees with the run's files."""
+    stored = read_json(path)
+    if "guarantee" not in stored and "patterns" not in stored:
+        raise InputError(f"{path} is no certificate. Give a run folder, or its certificate.json.")
+    # A certifier that cannot be imported is the caller's to mend, and says nothing against the certificate.
+    with suppress(KeyError, TypeError):
+        if is_class_path(kind := stored["options"]["kind"]):
+            find_class("the certificate", kind, Certifier, CERTIFIERS)
+    try:
+        return list(_hash_mismatches(run, stored["provenance"])) or _recomputed_mismatches(run, stored)
+    except InputError as error:
+        return [f"it cannot be recomputed: {error}"]
+    except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
+        return [f"a field is missing or malformed: {error!r}"]
+
+
+def _hash_mismatches(run: RunFolder, provenance: Mapping[str, Any]) -> Iterator[str]:
+    hashes = {file["path"]: file["sha256"] for file in provenance["routed"]} | provenance["files"]
+    for name, recorded in hashes.items():
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            yield f"{name} lies outside the run folder"
+        elif not (run.root / name).is_file():
+            yield f"{name} is missing"
+        elif hash_file(run.root / name) != recorded:
+            yield f"{name} has changed: its SHA-256 is not the recorded one"
+
+
+def _recomputed_mismatches(run: RunFolder, stored: Mapping[str, Any]) -> list[str]:
+    provenance, options = stored["provenance"], CertificationOptions.from_json(stored["options"])
+    paths = [run.root / file["path"] for file in provenance["routed"]]
+    found: list[str] = []
+    if stored["task"] is None:
+        fresh = certify_tables(load_tables(paths[0]), options, stored["population"]["kind"])
+    else:
+        family = [RoutedCases.load(path) for path in paths]
+        fresh = certify(family, options)
+        if run.splits.name in provenance["files"]:
+            found += _role_mismatches(SplitRecord.from_json(read_json(run.splits)), family[0])
+    found += _differences(stored, fresh.to_json() | {"provenance": provenance}, "")
+    if provenance["try_id"] != try_id(stored["options"], provenance):
+        found.append("the options or the routed cases are not those that provenance.try_id stands for")
+    # Seeds and the count of tries cannot be recomputed, but the kept copy is named by its hash.
+    if not found and run.certificates.is_dir() and not kept_path(run, stored).exists():
+        found.append(f"it is none of the certificates that the run issued and kept in {run.certificates}")
+    return found
+
+
+def _role_mismatches(splits: SplitRecord, cases: RoutedCases) -> Iterator[str]:
+    for role in ROUTED_ROLES:
+        rows = cases.role == role
+        routed = zip(cases.case_id[rows].tolist(), cases.unit[rows].tolist(), strict=True)
+        recorded = zip(splits.case_ids.get(role, ()), splits.units.get(role, ()), strict=True)
+        if sorted(routed) != sorted(recorded):
+            yield f"the routed {role} cases are not those that splits.json gives that role"
+
+
+def _differences(stored: Any, fresh: Any, place: str) -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(fresh, dict):
+        for key in fresh | stored:
+            yield from _differences(stored.get(key, _ABSENT), fresh.get(key, _ABSENT), f"{place}.{key}")
+    elif isinstance(stored, list) and isinstance(fresh, list):
+        if len(stored) != len(fresh):
+            yield f"{place[1:]} has {len(stored)} entries, and the stored cases give {len(fresh)}"
+        else:
+            for index, pair in enumerate(zip(stored, fresh, strict=True)):
+                yield from _differences(*pair, f"{place}[{index}]")
+    elif not _same(stored, fresh):
+        yield f"{place[1:]} is {json.dumps(stored)}, and the stored cases give {json.dumps(fresh)}"
+
+
+def _same(stored: object, fresh: object) -> bool:
+    if isinstance(stored, float) and isinstance(fresh, float):
+        return math.isclose(stored, fresh, rel_tol=_ROUNDING)
+    return stored == fresh

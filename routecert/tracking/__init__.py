@@ -1,0 +1,1 @@
+"""W&B runs that show what is on disk."""

@@ -1,0 +1,151 @@
+"""Each kind of part, from outside the package, through the whole product."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib import import_module
+
+import pytest
+import yaml
+
+from routecert.certify import load_run
+from routecert.deploy import Answer, Bundle
+from routecert.errors import InputError
+from tests.conftest import CHECKOUT
+from tests.pipeline.conftest import TRAINER, small_data
+from tests.runs import QUIET, SMALL, certificate_of, pipeline_of, refusal, reuse, routecert, succeed
+
+# By example, the class that its bundle must import.
+EXAMPLES = {
+    "own_policy": "LearntValue",
+    "own_certifier": None,
+    "own_encoder": "Gated",
+    "own_data_set": None,
+    "own_vae": "BoundedVAE",
+}
+
+
+@pytest.fixture(scope="module", params=EXAMPLES)
+def example(request, tmp_path_factory):
+    data = {} if request.param == "own_data_set" else {"data": small_data()}
+    main = import_module(f"examples.{request.param}").main
+    return request.param, main(str(tmp_path_factory.mktemp(request.param)), trainer=TRAINER, **data)
+
+
+def test_example_is_short(example):
+    assert len((CHECKOUT / f"examples/{example[0]}.py").read_text().splitlines()) < 60
+
+
+def test_example_verifies_exports_and_serves_the_certified_answers(example, tmp_path):
+    name, run = example
+    assert run.verify() == []
+    run.export(tmp_path / "bundle")
+    if EXAMPLES[name]:
+        with pytest.raises(InputError, match=f"import examples.{name}.{EXAMPLES[name]}.*allow_code"):
+            Bundle.load(tmp_path / "bundle")
+    bundle = Bundle.load(tmp_path / "bundle", allow_code=bool(EXAMPLES[name]))
+    certificate, (cases,) = load_run(run.folder)
+    cases, batch = (
+        cases.of_role("evaluation"),
+        next(iter(pipeline_of("--run_dir", run.folder.root).data.loader("evaluation"))),
+    )
+    answered = certificate.answers(cases)
+    assert answered.mean() > 0.5
+    for row in range(40):
+        end = bundle.step({source: values[row].numpy() for source, values in batch["sources"].items()})
+        assert end.pattern == cases.task.pattern_name(int(cases.terminal[row]))
+        assert isinstance(end, Answer) == answered[row]
+
+
+def test_command_line_routes_an_examples_run_again_to_the_same_certificate(example, tmp_path):
+    run = shutil.copytree(example[1].folder.root, tmp_path / "moved")
+    shutil.rmtree(run / "routed")
+    assert routecert("certify", "--run_dir", run) == 0
+    assert certificate_of(run) == certificate_of(example[1].folder.root)
+    assert routecert("report", run, "--figures") == 0
+
+
+def test_parts_come_by_class_path_and_the_run_resumes_and_compares(tmp_path, capsys):
+    config = {
+        "reference": {
+            "encoders": {"xray": {"class_path": "examples.own_encoder.Gated", "init_args": {"width": 5}}}
+        },
+        "completion": {"class_path": "examples.own_vae.BoundedVAEModule", "init_args": {"limit": 2.5}},
+        "policy": {"name": "examples.own_policy.LearntValue", "init_args": {"confidence": 0.7}},
+        "certification": {"kind": "examples.own_certifier.Bonferroni", "init_args": {"cutoffs": [0.8, 0]}},
+    }
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump(config))
+    run = succeed(
+        "fit", tmp_path / "run", f"--config={tmp_path / 'mine.yaml'}", *SMALL, "--trainer.max_epochs=2"
+    )
+    first = certificate_of(run)
+    assert first["policy"]["settings"]["rule"]["confidence"] == 0.7
+    assert {entry["cutoff"] for entry in first["patterns"]} <= {0.8, 0, None}
+    assert "Bonferroni, a certifier from outside RouteCert" in first["guarantee"]["statement"]
+    for model in run.glob("checkpoints/*/model.ckpt"):
+        model.unlink()
+    succeed("fit", run)
+    assert capsys.readouterr().out.count("Resuming the") == 2
+    assert certificate_of(run)["provenance"]["models"] == first["provenance"]["models"]
+    assert "width was 5" in refusal(
+        capsys,
+        "fit",
+        "--run_dir",
+        run,
+        "--reference.encoders",
+        json.dumps(config["reference"]["encoders"]).replace("5", "6"),
+    )
+    succeed("compare", run, "--budgets=[4]", "--policy.hypotheticals=1", "--policy.completions=2")
+    rows = json.loads((run / "compare/compare.json").read_text())["rows"]
+    assert rows[-1]["policy"] == "examples.own_policy.LearntValue"
+    assert 0 < rows[-1]["mean_cost"] <= 4
+    assert (
+        json.loads((run / rows[-1]["certificate"]).read_text())["policy"]["settings"]["rule"]["confidence"]
+        == 0.7
+    )
+    assert routecert("resplits", "--run_dir", run, "--resplits=2", "--certifiers", "all") == 0
+
+
+SERVE = """
+import sys
+from routecert.deploy import Bundle
+from routecert.errors import InputError
+try:
+    print(Bundle.load("bundle", allow_code=sys.argv[1] == "allow").step({}))
+except InputError as error:
+    print(error)
+print("imported" if "mine" in sys.modules else "untouched", "own_certifier" in sys.modules)
+"""
+
+
+def test_fresh_process_imports_only_what_it_is_allowed_and_refuses_changed_code(trained, tmp_path):
+    shutil.copy(CHECKOUT / "examples/own_policy.py", tmp_path / "mine.py")
+    shutil.copy(CHECKOUT / "examples/own_certifier.py", tmp_path)
+
+    def python(*args):
+        environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+        return subprocess.check_output([sys.executable, *args], cwd=tmp_path, env=environment, text=True)
+
+    fit = ["fit", "--run_dir=run", *SMALL, *QUIET, *reuse(trained), "--policy.name=mine.LearntValue"]
+    commands = [
+        [*fit, "--certification.kind=own_certifier.Bonferroni"],
+        ["export", "--run_dir=run", "--out=bundle"],
+    ]
+    python("-c", f"from routecert.cli import main; assert not any(map(main, {commands}))")
+    assert python("-c", SERVE, "refuse").endswith("--allow_code to `predict`.\nuntouched False\n")
+    assert python("-c", SERVE, "allow").endswith(")\nimported False\n")
+    (tmp_path / "mine.py").write_text((tmp_path / "mine.py").read_text().replace("< self.confidence", "< 0"))
+    assert "mine.LearntValue has changed since it was certified" in python("-c", SERVE, "allow")
+    python(CHECKOUT / "train.py", "certify", "--run_dir=run")
+    assert certificate_of(tmp_path / "run")["evaluation"]["mean_cost"] == 0
+
+
+def test_verify_names_a_certifier_that_it_cannot_import(trained, tmp_path, capsys):
+    run = succeed(
+        "fit", tmp_path, *SMALL, *reuse(trained), "--certification.kind=examples.own_certifier.Bonferroni"
+    )
+    path = run / "certificate.json"
+    path.write_text(path.read_text().replace("examples.own_certifier", "gone"))
+    assert "Cannot import gone.Bonferroni" in refusal(capsys, "verify", run)

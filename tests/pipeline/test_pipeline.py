@@ -1,0 +1,168 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from examples.own_certifier import Bonferroni
+from routecert import Pipeline, Run
+from routecert.acquire import Policy, PolicyOptions
+from routecert.certify import CertificationOptions, Cov, load_run
+from routecert.deploy import Bundle
+from routecert.errors import InputError
+from routecert.networks import ConditionalVAE
+from tests.pipeline.conftest import TRAINER, small_data
+from tests.runs import SMALL, certificate_of, reuse, routecert, succeed
+
+STOP_RULE = ["--policy.name=stop_on_confidence", "--policy.confidence=direct"]
+
+
+def test_objects_give_the_command_lines_run(trained, tmp_path):
+    run = Pipeline(small_data(), run_dir=tmp_path, trainer=TRAINER).fit()
+    ours, theirs = run.certificate.to_json(), certificate_of(trained)
+    for key in ("models", "routed", "config_hash", "try_id"):
+        assert ours["provenance"][key] == theirs["provenance"][key]
+    assert (tmp_path / "config.yaml").read_text().count("\n") == (trained / "config.yaml").read_text().count(
+        "\n"
+    )
+    assert Run(tmp_path).certificate == run.certificate
+    assert not (tmp_path / "wandb").exists()
+
+
+def test_pipeline_takes_up_the_command_lines_run_and_refuses_another_config(run):
+    cov = Pipeline(small_data(), run_dir=run, trainer=TRAINER, certification=Cov(a_min=0.5)).certify()
+    assert "95% of the time" in cov.certificate.statement
+    assert cov.verify() == []
+    with pytest.raises(InputError, match="seed_everything was 0 and is now 1"):
+        Pipeline(small_data(), run_dir=run, trainer=TRAINER, seed=1).fit()
+
+
+@pytest.fixture(scope="module")
+def without_completions(tmp_path_factory):
+    return succeed("fit", tmp_path_factory.mktemp("direct"), *SMALL, *STOP_RULE)
+
+
+def test_policy_that_needs_no_completions_trains_and_ships_none(without_completions, trained, tmp_path):
+    assert not (without_completions / "checkpoints/completion").exists()
+    certificate = certificate_of(without_completions)
+    assert list(certificate["provenance"]["models"]) == ["reference"]
+    assert certificate["evaluation"]["answered_fraction"] > 0.7
+    Run(without_completions).export(tmp_path / "bundle")
+    assert {path.name for path in (tmp_path / "bundle").iterdir()} == {
+        "certificate.json",
+        "manifest.json",
+        "reference.safetensors",
+    }
+    assert json.loads((tmp_path / "bundle/manifest.json").read_text())["format_version"] == 2
+    cases, batch = (
+        load_run(Run(without_completions).folder)[1][0].of_role("evaluation"),
+        next(iter(small_data().loader("evaluation"))),
+    )
+    bundle = Bundle.load(tmp_path / "bundle")
+    costs = [
+        bundle.step({name: values[row].numpy() for name, values in batch["sources"].items()}).cost
+        for row in range(30)
+    ]
+    assert costs == cases.cost[:30].tolist()
+
+
+def test_completion_model_is_trained_on_first_need_and_not_run_without_need(
+    without_completions, trained, tmp_path, monkeypatch
+):
+    run = shutil.copytree(without_completions, tmp_path / "run")
+    succeed("test", run)
+    succeed("compare", run, "--policies=[buy_everything]")
+    assert not (run / "checkpoints/completion").exists()
+    succeed("certify", run, "--policy.name=look_ahead", "--policy.confidence=completions")
+    assert certificate_of(run)["provenance"]["routed"] == certificate_of(trained)["provenance"]["routed"]
+    shutil.rmtree(run / "routed")
+    monkeypatch.setattr(ConditionalVAE, "__init__", lambda *args, **kwargs: pytest.fail("built"))
+    succeed("certify", run)
+    assert (
+        certificate_of(run)["provenance"]["try_id"]
+        == certificate_of(without_completions)["provenance"]["try_id"]
+    )
+
+
+def test_script_that_reuses_both_checkpoints_of_such_a_run_still_works(
+    without_completions, trained, tmp_path
+):
+    succeed("fit", tmp_path, *SMALL, *reuse(without_completions))
+    assert certificate_of(tmp_path)["provenance"]["models"] == certificate_of(trained)["provenance"]["models"]
+
+
+def test_completion_may_be_none_only_where_none_is_needed(reusing, tmp_path):
+    reusing |= {"completion": None, "completion_ckpt": None, "run_dir": tmp_path / "run"}
+    for policy, cause in [
+        ("greedy", "greedy needs completions"),
+        (PolicyOptions("buy_nothing"), "confidence is completions"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            Pipeline(policy=policy, **reusing).fit()
+    assert not (tmp_path / "run").exists()
+    pipeline = Pipeline(policy="buy_everything", **reusing)
+    assert pipeline.fit().certificate.evaluation["selective_risk"] == 0
+    assert routecert("certify", "--run_dir", tmp_path / "run") == 0
+    compared = {row["policy"] for row in pipeline.compare(budgets=[5])["rows"]}
+    assert compared == {
+        "buy_nothing",
+        "buy_everything",
+        "stop_on_confidence",
+        "stop_on_confidence (mean cost)",
+    }
+
+
+class Preferring(Policy):
+    def choose(self, cases, market, predictor):
+        return market.singles.best(self.weights["liking"], market.singles.affordable(cases, self.budget))
+
+
+def test_weights_that_a_policy_is_given_are_stored_with_the_run(reusing, tmp_path):
+    def first_purchases(run):
+        return set(load_run(run.folder)[1][0].route[:, 0])
+
+    for liked in (1, 4):
+        policy = Preferring(weights={"liking": torch.eye(5)[liked]})
+        run = Pipeline(policy=policy, run_dir=tmp_path, **reusing).fit()
+        assert first_purchases(run) == {1 << liked}
+    shutil.rmtree(tmp_path / "routed")
+    assert routecert("certify", "--run_dir", tmp_path) == 0
+    assert first_purchases(run) == {16}
+    for path in (tmp_path / "policies").iterdir():
+        path.write_bytes(path.read_bytes()[:-1] + b"\x01")
+    with pytest.raises(InputError, match="missing or have changed"):
+        run.export(tmp_path / "bundle")
+
+
+def test_own_certifier_shares_delta_and_keeps_caps_on_misses(reusing, tmp_path):
+    options = {"scope": "simultaneous", "target": "label", "alpha": 0.3, "miss_cap": {"worn": 0.08}}
+    certifier = Bonferroni(cutoffs=tuple(np.linspace(0, 0.95, 5)))
+    certificate = (
+        Pipeline(certification=CertificationOptions.of(certifier, **options), run_dir=tmp_path, **reusing)
+        .fit()
+        .certificate
+    )
+    certified, (miss,) = (
+        [entry for entry in certificate.patterns if entry.status == "certified"],
+        certificate.misses,
+    )
+    assert certified
+    assert 5 * sum(entry.level for entry in certified) + miss.level <= 0.1 + 1e-12
+    assert all(entry.cutoff >= miss.floor > 0 for entry in certified)
+
+
+def test_sampler_with_other_steps_does_not_inherit_the_routes_of_its_twin(trained, tmp_path):
+    diffusion = [
+        "--config=diffusion",
+        *SMALL,
+        reuse(trained)[0],
+        "--trainer.max_epochs=1",
+        "--policy.name=buy_nothing",
+    ]
+    one, two = (succeed("fit", tmp_path / str(n), *diffusion, f"--completion.steps={n}") for n in (1, 2))
+    own, twin = (certificate_of(run)["provenance"] for run in (one, two))
+    assert own["models"] == twin["models"]
+    assert own["routed"] != twin["routed"]
+    succeed("certify", one, reuse(two)[1])
+    assert certificate_of(one)["provenance"]["routed"] == twin["routed"]
