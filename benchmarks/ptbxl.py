@@ -2,7 +2,8 @@
 
     python benchmarks/ptbxl.py RUN... [--plot docs/ptbxl-frontier.png] [--replay]
 
-Every setting uses the same models, and the same 50 redraws of folds 9 and 10. No run is changed.
+Every setting uses the same models, and the same 50 redraws of folds 9 and 10. No run is changed. The
+paper's policy needs a completion model, which `fit --config ptbxl_paper --certify false` adds to a run.
 """
 
 import argparse
@@ -17,6 +18,8 @@ from pathlib import Path
 import numpy as np
 import pandas
 from matplotlib.figure import Figure
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.finished import router_of
 from routecert.acquire import PolicyOptions

@@ -69,7 +69,7 @@ class CaseSet:
         label: ArrayLike,
         unit: ArrayLike | None = None,
     ) -> "CaseSet":
-        """Cases from an array per source: (n, features), or (n, channels, time). NaN makes a source absent.
+        """Cases from an array per source: (n, features), (n, channels, time) or more. NaN makes it absent.
 
         Args:
             sources: Their names, costs and prerequisites. The arrays give their shapes.
@@ -93,7 +93,7 @@ class CaseSet:
             [array.shape[1:] for array in arrays],
             [array.reshape(len(codes), -1) for array in arrays],
         )
-        forms = (SourceFormat("vector" if len(shape) == 1 else "series", shape) for shape in shapes)
+        forms = (SourceFormat({1: "vector", 2: "series"}.get(len(shape), "array"), shape) for shape in shapes)
         task = Task(
             tuple(replace(s, format=form) for s, form in zip(sources, forms, strict=True)),
             tuple(map(str, classes)),

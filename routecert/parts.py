@@ -2,7 +2,9 @@
 
 import inspect
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -18,6 +20,7 @@ Kind = TypeVar("Kind")
 _LIBRARIES = {"routecert", "torch", "lightning", "pytorch_lightning", "pydantic", *sys.stdlib_module_names}
 # Classes that this process holds and could not import: those of a script, a notebook or a function.
 _HELD: dict[str, type] = {}
+_REFUSAL: ContextVar[str] = ContextVar("refusal", default="")
 _source = cache(inspect.getsource)  # as first seen, since a later edit does not reach this process
 
 
@@ -126,6 +129,10 @@ def class_path(kind: type) -> str:
 def find_class(option: str, name: str, base: Any, built_in: Mapping[str, type[Kind]]) -> type[Kind]:
     """The class that `option` names. A class path is imported."""
     check_name(option, name, built_in)
+    if name not in built_in and _REFUSAL.get():
+        raise InputError(
+            f"This needs to import {name}, which runs code from outside RouteCert. {_REFUSAL.get()}"
+        )
     try:
         kind = built_in.get(name) or _HELD.get(name) or resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
@@ -134,8 +141,19 @@ def find_class(option: str, name: str, base: Any, built_in: Mapping[str, type[Ki
         ) from None
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise InputError(f"{option} names {name}, which is no {base.__name__}. Subclass {class_path(base)}.")
-    require(option, kind, _abstract_members(base))
+    abstract = [name for name, held in vars(base).items() if getattr(held, "__isabstractmethod__", False)]
+    require(f"the {base.__name__} of {option}", kind, abstract)
     return kind
+
+
+@contextmanager
+def imports_refused(remedy: str) -> Iterator[None]:
+    """Within this, only short names are found."""
+    token = _REFUSAL.set(remedy)
+    try:
+        yield
+    finally:
+        _REFUSAL.reset(token)
 
 
 def check_name(option: str, name: object, short_names: Iterable[str]) -> None:
@@ -162,15 +180,10 @@ def make_module(option: str, given: Any, base: Any, built_in: Mapping[str, type[
 def require(role: str, part: object, members: Iterable[str]) -> None:
     """Refuse a class or an object that lacks a member of its protocol. No property is read."""
     for member in members:
-        held = getattr(type(part), member, None) if not isinstance(part, type) else None
-        held = getattr(part, member, None) if held is None else held
+        held = inspect.getattr_static(part, member, None) or getattr(part, member, None)
         if held is None or getattr(held, "__isabstractmethod__", False):
             name = getattr(part, "__name__", type(part).__name__)
             raise InputError(f"{name} lacks `{member}`, so it cannot be {role}. Add that member.")
-
-
-def _abstract_members(base: type) -> list[str]:
-    return [name for name, held in vars(base).items() if getattr(held, "__isabstractmethod__", False)]
 
 
 def code_hash(kind: Any) -> str | None:

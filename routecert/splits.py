@@ -1,6 +1,5 @@
 """The data roles, and the record that shows they are disjoint."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -71,12 +70,12 @@ class SplitRecord(Stored):
                     f"The {unit} {min(both)!r} is in both the {first} and the {second} role, which would "
                     f"void the certificate. Give each {unit} one role."
                 )
-        if case := _repeated([case for ids in self.case_ids.values() for case in ids]):
-            raise InputError(f"The case id {case[0]!r} occurs twice. Give each case its own id.")
+        if repeat := first_repeat(cases := [case for ids in self.case_ids.values() for case in ids]):
+            raise InputError(f"The case id {cases[repeat[0]]!r} occurs twice. Give each case its own id.")
         for role in () if shared_units else POPULATION_ROLES:
-            if repeat := _repeated(self.units.get(role, ())):
+            if repeat := first_repeat(units := self.units.get(role, ())):
                 raise InputError(
-                    f"The {unit} {repeat[0]!r} has several cases in the {role} role, and they are not "
+                    f"The {unit} {units[repeat[0]]!r} has several cases in the {role} role, and they are not "
                     f"independent. Keep one case per {unit}, or certify for these {unit}s only."
                 )
 
@@ -94,5 +93,10 @@ def keep_splits(path: Path, splits: SplitRecord) -> None:
         )
 
 
-def _repeated(values: Sequence[str]) -> list[str]:
-    return [value for value, count in Counter(values).items() if count > 1]
+def first_repeat(names: Sequence[str]) -> tuple[int, int] | None:
+    """The rows of the first name that occurs twice."""
+    seen: dict[str, int] = {}
+    for row, name in enumerate(names if len(set(names)) < len(names) else ()):
+        if (first := seen.setdefault(name, row)) != row:
+            return first, row
+    return None

@@ -1,6 +1,6 @@
 """Routing whole data roles into `RoutedCases`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from itertools import chain
 from typing import Any
@@ -55,7 +55,7 @@ class Router:
         progress: bool = True,
     ) -> None:
         self.data, self.reference, self.options, self.progress = data, reference, options, progress
-        self.completion, predictor = completion, Predictor(reference, device)
+        predictor = Predictor(reference, device)
         self._chance: dict[str, Any] = {"seed": options.seed}
         if completion is not None:
             drawn = {name: getattr(options, name) for name in ("completions", "hypotheticals", "seed")}
@@ -106,13 +106,13 @@ class Router:
                 "cases, and take any chance from `cases.key`."
             )
 
+    @torch.inference_mode()
     def route(
         self,
         fitted: Sequence[Fitted],
         roles: Sequence[Role],
         rank: int = 0,
         world_size: int = 1,
-        gather: Callable[[list[Block]], Sequence[list[Block]]] = lambda own: [own],
     ) -> list[RoutedCases]:
         """Route the roles under each policy. Processes take whole blocks in turn, so none is padded."""
         policies = [(record, policy.to(self.engine.device)) for record, policy in fitted]
@@ -136,7 +136,11 @@ class Router:
                 for record, policy in policies:
                     own[-1][1].append(self._route_block(record, policy, role, cases, keys))
                     bar.update(len(cases))
-        ordered = [routed for _, routed in sorted(chain(*gather(own)), key=lambda block: block[0])]
+        everyone = [own] * world_size
+        if world_size > 1:
+            with torch.inference_mode(False):
+                torch.distributed.all_gather_object(everyone, own)
+        ordered = [routed for _, routed in sorted(chain(*everyone), key=lambda block: block[0])]
         family = [RoutedCases.join(parts) for parts in zip(*ordered, strict=True)]
         for role in roles:
             self._check_complete(family[0].of_role(role), role)

@@ -65,11 +65,13 @@ def needs_completions(options: PolicyOptions) -> bool:
 
 def fit_family(options: PolicyOptions, tuning: TuningCases) -> Iterator[tuple[str, Policy, float | None]]:
     """Each policy with its label and its own answer cutoff, in an order that the options fix."""
-    task = tuning.task
+    task, device = tuning.task, tuning.engine.device
     patterns = [task.parse_pattern(text) for text in options.continue_from]
     for member in _members(options):
         unfitted = policy_of(member)
-        with torch.random.fork_rng():  # the same options must give the same policy
+        with torch.random.fork_rng(
+            [device] if device.type == "cuda" else []
+        ):  # the same options must give the same policy
             torch.manual_seed(options.seed)
             policy = unfitted.fit(tuning)
         if not isinstance(policy, Policy) or policy.budget != unfitted.budget:
@@ -97,7 +99,7 @@ def across_budgets(
     budgets = sorted(set(budgets or [max(budget, entry) for budget in thirds]))
     shared = {name: getattr(base, name) for name in ("completions", "hypotheticals", "seed", "confidence")}
     variants = []
-    for given in [given for i, given in enumerate(policies) if given not in policies[:i]]:
+    for given in {given if isinstance(given, str) else id(given): given for given in policies}.values():
         policy = replace(options_of(given, direct=False), **shared)
         if isinstance(given, str):
             policy = replace(

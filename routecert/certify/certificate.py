@@ -158,7 +158,7 @@ class Certificate:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Certificate":
-        outside = stored["guarantee"] if is_class_path(stored["options"]["kind"]) else None
+        outside = dict(stored["guarantee"]) if is_class_path(stored["options"]["kind"]) else None
         known = {name: stored[name] for name in ("patterns", *_STORED_FIELDS)}
         return from_plain(cls, known | {"outside_guarantee": outside})
 
@@ -184,9 +184,9 @@ class Certificate:
 
     @cached_property
     def _guarantee(self) -> Mapping[str, Any]:
-        return self.outside_guarantee or guarantee_of(
-            certifier_of(self.options), self.cell_rule, self.population
-        )
+        if self.outside_guarantee is not None:
+            return self.outside_guarantee
+        return guarantee_of(certifier_of(self.options), self.cell_rule, self.population)
 
     @cached_property
     def _starts(self) -> frozenset[int]:

@@ -8,15 +8,7 @@ from numpy.typing import NDArray
 
 from routecert.cases import RoutedCases
 from routecert.errors import InputError
-
-
-def first_repeat(names: NDArray[np.str_]) -> tuple[int, int] | None:
-    """The rows of the first name that occurs twice."""
-    seen: dict[str, int] = {}
-    for row, name in enumerate(names.tolist()):
-        if (first := seen.setdefault(name, row)) != row:
-            return first, row
-    return None
+from routecert.splits import first_repeat
 
 
 def first_shared(names: NDArray[np.str_], others: NDArray[np.str_]) -> int | None:
@@ -29,14 +21,14 @@ def check_independence(cases: RoutedCases, rows: Mapping[str, NDArray[np.int64]]
     """Check the roles that a certificate rests on, given the rows of each."""
     word, new_units = cases.population.unit, cases.population.kind == "new_units"
     ids = cases.case_id[np.concatenate(list(rows.values()))]
-    if repeat := first_repeat(ids):
+    if repeat := first_repeat(ids.tolist()):
         raise InputError(
             f"The case {str(ids[repeat[0]])!r} occurs twice among the routed cases, and may count only "
             "once. Give each case one row and one role."
         )
     units = {role: cases.unit[of_role] for role, of_role in rows.items()}
     for role in ("calibration", "audit") if new_units else ():
-        if repeat := first_repeat(units[role]):
+        if repeat := first_repeat(units[role].tolist()):
             raise InputError(
                 f"The {word} {str(units[role][repeat[0]])!r} has several cases in the {role} role, and they "
                 f"are not independent. Keep one case per {word}, or certify for these {word}s only."

@@ -14,14 +14,14 @@ from routecert.cases import NO_TARGET
 from routecert.certify.certificate import Certificate
 from routecert.certify.certification import assemble
 from routecert.certify.families import all_at_once
-from routecert.certify.independence import first_repeat, first_shared
+from routecert.certify.independence import first_shared
 from routecert.certify.options import CertificationOptions
 from routecert.certify.outcomes import CellIndex, Outcomes, PolicyOutcomes
 from routecert.certify.records import record
 from routecert.certify.translation import cell_rule_of, certifier_of
 from routecert.errors import InputError
 from routecert.run_folder import RunFolder
-from routecert.splits import Population
+from routecert.splits import Population, first_repeat
 from routecert.store.files import FORMAT_VERSION, check_format, read_npz, write_named_by_hash, write_npz
 
 REQUIRED_COLUMNS = ("pattern", "confidence", "correct")
@@ -246,7 +246,7 @@ def _check_options(tables: Mapping[str, CaseTable], options: CertificationOption
 def _check_units(tables: Mapping[str, CaseTable], population: str) -> None:
     calibration, tuning = tables["calibration"], tables.get("tuning")
     units = calibration.columns.get("unit")
-    if units is not None and population == "new_units" and (repeat := first_repeat(units)):
+    if units is not None and population == "new_units" and (repeat := first_repeat(units.tolist())):
         raise InputError(
             f"{calibration.where(repeat[1])} repeats the unit {str(units[repeat[0]])!r} of "
             f"{calibration.where(repeat[0])}, so the cases are not independent. Keep one case per unit, "

@@ -165,6 +165,8 @@ class Configuration(LightningCLI):
         for word in re.findall(r"(?:--|')([\w.]+)", text):
             if word not in options and (close := difflib.get_close_matches(word, options, n=1, cutoff=0.8)):
                 return f"{text}. Did you mean --{close[0]}?"
+        if "class_path" in text and "not expected" in text:
+            return f"{text}. A class path goes in policy.name or certification.kind."
         if "data_dir" in text:
             return f"{text}. Simulated data needs no files: name a benchmark too, as in --config ptbxl."
         return f"{text}. `routecert {self.command} --help` lists the options."

@@ -1,57 +1,35 @@
 """`routecert plan`: count the calibration cases that a certificate needs."""
 
-import argparse
 import json
-import math
 from pathlib import Path
 from typing import Any
 
 from routecert.certify import Certificate
-from routecert.certify.bounds import allowed_errors, cases_for_power, error_free_cases
+from routecert.certify.planning import plan_ahead, plan_for_run
 from routecert.cli.parsing import CommandParser
 from routecert.errors import InputError
 from routecert.report.terminal import print_line, print_table
 from routecert.store.verification import locate
 
-_MAX_WAYS = 10**18
-
 
 def main(args: list[str]) -> int:
     parser = _parser()
     given = parser.parse_args(args)
+    ahead = {name: value for name, value in vars(given).items() if name not in ("run_dir", "json")}
     if given.run_dir is None:
-        _check(given)
-        plan, show = _plan_ahead(given), _print_ahead
+        plan, show = plan_ahead(**ahead), _print_ahead
     else:
-        for name, value in vars(given).items():
-            if name not in ("run_dir", "json") and value != parser.get_default(name):
+        for name, value in ahead.items():
+            if value != parser.get_default(name):
                 raise InputError(
                     f"--run_dir reads the run's own settings, so --{name} has no effect. Drop one."
                 )
-        plan, show = _plan_for_run(Certificate.load(locate(given.run_dir)[1])), _print_for_run
+        plan, show = plan_for_run(Certificate.load(locate(given.run_dir)[1])), _print_for_run
     if given.json:
         print(json.dumps(plan))
     else:
         show(plan)
     return 0
-
-
-def _plan_ahead(given: argparse.Namespace) -> dict[str, Any]:
-    alpha, ways = given.alpha, given.patterns * (1 if given.sequential else given.policies)
-    level = given.delta / (ways * 2**given.continue_from)
-    plan = {"alpha": alpha, "level": level, "error_free_answers": error_free_cases(alpha, level)}
-    answers = plan["error_free_answers"]
-    if given.continue_from:
-        plan["added_by_continuing"] = answers - error_free_cases(alpha, given.delta / ways)
-    if given.risk is not None:
-        answers = cases_for_power(given.risk, alpha, level, given.power)
-        if answers is None:
-            raise InputError(f"--risk {given.risk} is not clearly below --alpha {alpha}. Lower it.")
-        plan |= {"risk": given.risk, "power": given.power, "answers": answers}
-        plan["allowed_errors"] = allowed_errors(answers, alpha, level)
-    if given.share is not None:
-        plan |= {"share": given.share, "calibration_cases": math.ceil(answers / given.share - 1e-9)}
-    return plan
 
 
 def _print_ahead(plan: dict[str, Any]) -> None:
@@ -67,26 +45,6 @@ def _print_ahead(plan: dict[str, Any]) -> None:
     for key, sentence in sentences.items():
         if key in plan:
             print_line(sentence.format(**plan))
-
-
-def _plan_for_run(certificate: Certificate) -> dict[str, Any]:
-    n_cases = certificate.calibration["n_cases"]
-    declined = [
-        {
-            "pattern": entry.title,
-            "n_routed": entry.n_routed,
-            "n_missing": entry.n_missing,
-            "calibration_cases": (
-                math.ceil(entry.n_missing * n_cases / entry.n_routed)
-                if entry.n_missing and entry.n_routed
-                else None
-            ),
-            "reason": entry.reason,
-        }
-        for entry in certificate.patterns
-        if entry.status == "declined"
-    ]
-    return {"n_cases": n_cases, "declined": declined}
 
 
 def _print_for_run(plan: dict[str, Any]) -> None:
@@ -107,21 +65,6 @@ def _print_for_run(plan: dict[str, Any]) -> None:
         "These counts assume that errors go on at the observed rate, or at none where too few cases were "
         "tested. Adding cases until a pattern passes voids the guarantee: use them to size a fresh sample."
     )
-
-
-def _check(given: argparse.Namespace) -> None:
-    for name in ("alpha", "delta", "power"):
-        if not 1e-12 <= getattr(given, name) < 1:
-            raise InputError(f"--{name} is {getattr(given, name)}. Give a number strictly between 0 and 1.")
-    for name in ("patterns", "policies"):
-        if not 1 <= getattr(given, name) <= _MAX_WAYS:
-            raise InputError(f"--{name} is {getattr(given, name)}. Give a count of 1 or more.")
-    if not 0 <= given.continue_from <= 64:
-        raise InputError(f"--continue_from is {given.continue_from}. Give a count from 0 to 64.")
-    if given.risk is not None and not 0 <= given.risk < 1:
-        raise InputError(f"--risk is {given.risk}. Give a number from 0 to below --alpha.")
-    if given.share is not None and not 0 < given.share <= 1:
-        raise InputError(f"--share is {given.share}. Give a number above 0 and at most 1.")
 
 
 def _parser() -> CommandParser:

@@ -1,30 +1,9 @@
 """`routecert predict`: route files through a bundle, one case at a time."""
 
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
-from tqdm import tqdm
-
-from routecert import deploy
 from routecert.cli.parsing import CommandParser
-from routecert.deploy.files import read_cases
-from routecert.deploy.manifest import short_id
 from routecert.errors import InputError
-from routecert.readers.tables import write_csv
-
-HEADER = (
-    "case_id",
-    "status",
-    "prediction",
-    "confidence",
-    "pattern",
-    "route",
-    "cost",
-    "entry",
-    "reason",
-    "bundle",
-)
 
 
 def main(args: list[str]) -> int:
@@ -44,31 +23,10 @@ def main(args: list[str]) -> int:
     options = parser.parse_args(args)
     if options.out.exists() and any(options.out.samefile(path) for path in options.files if path.exists()):
         raise InputError(f"--out {options.out} is one of the input files. Choose another name.")
-    bundle = deploy.Bundle.load(options.bundle, allow_code=options.allow_code)
-    bundle.task.pattern_of(options.unavailable)
-    totals: Counter[object] = Counter()
+    from routecert.deploy.bundle import Bundle  # these import torch
+    from routecert.deploy.predict import predict
 
-    def rows() -> Iterator[tuple[object, ...]]:
-        for case in tqdm(
-            read_cases(options.files, bundle.task, options.id_column), "Predicting", unit="case", delay=1
-        ):
-            absent = (*case.unavailable, *options.unavailable)
-            try:
-                end = bundle.step(case.sources, unavailable=absent, start=case.start, case_id=case.case_id)
-            except InputError as error:
-                raise InputError(
-                    str(error) if case.where in str(error) else f"{case.where}: {error}"
-                ) from None
-            assert not isinstance(end, deploy.Acquire), "every source is at hand or unavailable"
-            route = end.pattern, " > ".join("+".join(group) for group in end.route), round(end.cost, 9)
-            row: tuple[object, ...]
-            if isinstance(end, deploy.Answer):
-                row = "answered", end.prediction, round(end.confidence, 6), *route, end.certificate.title, ""
-            else:
-                row = "declined", "", "", *route, "", end.reason
-            totals[row[0]] += 1
-            yield case.case_id, *row, short_id(bundle.id)
-
-    write_csv(options.out, HEADER, rows())
+    bundle = Bundle.load(options.bundle, allow_code=options.allow_code)
+    totals = predict(bundle, options.files, options.out, options.id_column, options.unavailable)
     print(f"{totals['answered']} answered and {totals['declined']} declined. Routes: {options.out}")
     return 0

@@ -1,6 +1,7 @@
 """Running live cases through a certified policy."""
 
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -18,8 +19,8 @@ from routecert.errors import InputError
 from routecert.networks.embedding import encode_source
 from routecert.networks.masks import to_masks, to_patterns
 from routecert.networks.precision import full_precision
-from routecert.networks.weights import build_completion, build_reference, hash_tensors, kinds_in
-from routecert.parts import is_class_path, outside_code
+from routecert.networks.weights import build_completion, build_reference, hash_tensors
+from routecert.parts import imports_refused, outside_code
 
 
 class Bundle:
@@ -40,26 +41,18 @@ class Bundle:
         self.id: str = manifest["bundle_id"]
         self.task, settings = self.certificate.task, self.certificate.policy.settings
         networks, rule = manifest["networks"], settings["rule"]
-        kinds = [rule["name"], *(kind for network in networks.values() for kind in kinds_in(network))]
-        if (outside := sorted(set(filter(is_class_path, kinds)))) and not allow_code:
-            raise InputError(
-                f"{folder} needs to import {', '.join(outside)}, which runs code from outside RouteCert. "
-                "If you trust it, pass allow_code=True, or --allow_code to `predict`."
-            )
         tensors = _certified_tensors(folder, self.certificate)
-        self._reference = build_reference(self.task, networks["reference"], tensors["reference"])
-        self._policy, self._seed = (
-            policy_from_json(rule, tensors.get("policy")),
-            settings.get("bank", settings)["seed"],
-        )
-        parts, predictor = (
-            [self._policy, *self._reference.encoders],
-            Predictor(self._reference, torch.device("cpu")),
-        )
-        if "bank" in settings:
-            parts.append(completion := build_completion(networks["completion"], tensors["completion"]))
-            bank, direct = NoiseBank(**tensors["noise"]), settings["confidence"] == "direct"
-            predictor = CompletingPredictor(self._reference, completion, bank, direct)
+        remedy = f"If you trust {folder}, pass allow_code=True, or --allow_code to `predict`."
+        with nullcontext() if allow_code else imports_refused(remedy):
+            self._reference = build_reference(self.task, networks["reference"], tensors["reference"])
+            self._policy = policy_from_json(rule, tensors.get("policy"))
+            parts = [self._policy, *self._reference.encoders]
+            predictor = Predictor(self._reference, torch.device("cpu"))
+            if "bank" in settings:
+                parts.append(completion := build_completion(networks["completion"], tensors["completion"]))
+                bank, direct = NoiseBank(**tensors["noise"]), settings["confidence"] == "direct"
+                predictor = CompletingPredictor(self._reference, completion, bank, direct)
+        self._seed = settings.get("bank", settings)["seed"]
         for name, code in outside_code(parts).items():
             if code != self.certificate.provenance.get("code", {}).get(name):
                 raise InputError(

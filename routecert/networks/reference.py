@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from routecert.errors import InputError
 from routecert.networks.encoders import ENCODERS
 from routecert.networks.encoders.base import Encoder, ReferenceShape
 from routecert.parts import make_module
@@ -34,6 +35,11 @@ class ReferenceNetwork(nn.Module):
                 inputs = [s for s in earlier if s.format.kind == "ecg" and s.format.shape[1] == form.shape[1]]
                 form = replace(form, shape=(sum(s.format.shape[0] for s in inputs), form.shape[1]))
             self._inputs[source.name] = [s.name for s in inputs]
+            if source.name not in chosen and form.kind not in ENCODERS:
+                raise InputError(
+                    f"We have no encoder for source {source.name!r}, of kind {form.kind} and shape "
+                    f"{form.shape}. Give yours in reference.encoders."
+                )
             given = copy.deepcopy(chosen.get(source.name, form.kind))
             encoder = make_module(f"reference.encoders.{source.name}", given, Encoder, ENCODERS)
             encoder.build(form, shape)

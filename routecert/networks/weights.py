@@ -44,11 +44,6 @@ def describe_network(network: ReferenceNetwork | CompletionNetwork) -> dict[str,
     return {"kind": "reference", "shape": shape} | ({"encoders": chosen} if chosen else {})
 
 
-def kinds_in(description: Mapping[str, Any]) -> list[str]:
-    """The short name or class path of each class that a description names."""
-    return [description["kind"], *(own["kind"] for own in description.get("encoders", {}).values())]
-
-
 def build_reference(
     task: Task, description: Mapping[str, Any], state: Mapping[str, Tensor]
 ) -> ReferenceNetwork:

@@ -1,15 +1,14 @@
 """Policies side by side, on the same cases and models."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from routecert.acquire.diagnostics import mean_residual_size, needs_a_pair
 from routecert.acquire.options import PolicyOptions
-from routecert.acquire.router import Router
 from routecert.certify import CertificationOptions, certify
 from routecert.certify.records import kept_path, record
-from routecert.pipeline.workspace import Workspace
+from routecert.pipeline.finished import FinishedStages
 from routecert.readers.tables import write_csv
 from routecert.report.study_figures import plot_comparison
 from routecert.splits import ROUTED_ROLES
@@ -21,31 +20,32 @@ COMPLETIONS = (4, 8, 16, 32, 64)
 
 
 def compare(
-    work: Workspace,
-    router: Router,
+    models: FinishedStages,
+    base: PolicyOptions,
     variants: Sequence[PolicyOptions],
     certification: CertificationOptions,
-    provenance: Callable[[PolicyOptions, CertificationOptions], Mapping[str, Any]],
 ) -> dict[str, Any]:
     """Write the run's `compare` folder, and return what its compare.json holds."""
-    run, folder, rows = work.run, work.run.root / "compare", []
+    work, run, folder, rows = models.work, models.work.run, models.work.run.root / "compare", []
     single = replace(certification, family="none", max_cost=None, min_answered=None)
-    fitted = router.tune(single, variants)
-    family = router.route(fitted, ROUTED_ROLES)
+    with models.router(base, work.device) as router:
+        fitted = router.tune(single, variants)
+        family = router.route(fitted, ROUTED_ROLES)
+        diagnostics: dict[str, Any] = {"needs_a_pair": None, "mean_residual_size": {}}
+        if "completion" in models.models:
+            diagnostics["needs_a_pair"] = needs_a_pair(router.engine, tuning := router.tuning_cases())
+            for k in COMPLETIONS:
+                with models.router(replace(base, completions=k), work.device) as other:
+                    diagnostics["mean_residual_size"][k] = mean_residual_size(other.engine, tuning)
     paths = store_routed(run, family, [policy.weights for _, policy in fitted])
     for variant, cases, path in zip(variants, family, paths, strict=True):
         # Each is a try against the calibration cases, so the run keeps and counts it.
-        certificate = record(run, certify([cases], single), [path], provenance(variant, single), newest=False)
+        certificate = record(
+            run, certify([cases], single), [path], models.provenance(variant, single), newest=False
+        )
         kept = kept_path(run, certificate.to_json()).relative_to(run.root).as_posix()
         rows.append({**comparison_row(variant, cases, certificate), "certificate": kept})
-    result: dict[str, Any] = {"rows": rows, "needs_a_pair": None, "mean_residual_size": {}}
-    if router.completion is not None:
-        tuning = router.tuning_cases()
-        result["needs_a_pair"] = needs_a_pair(router.engine, tuning)
-        for k in COMPLETIONS:
-            options = replace(router.options, completions=k)
-            engine = Router(work.data, router.reference, router.completion, options, work.device).engine
-            result["mean_residual_size"][k] = mean_residual_size(engine, tuning)
+    result = {"rows": rows, **diagnostics}
     table = list(rows[0]), [list(row.values()) for row in rows]
     write_json(folder / "compare.json", result)
     write_csv(folder / "compare.csv", *table)

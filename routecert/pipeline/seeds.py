@@ -41,7 +41,7 @@ class Seeds:
         )
         self.folder = folder or Path("runs", f"study-{type(pipeline.data).__name__.lower()}-{self._key[:8]}")
         self._config = RunFolder(self.folder).config
-        has_trained = self._config.exists() and any(self.folder.glob("seed-*/checkpoints/*/*.ckpt"))
+        has_trained = any(self.folder.glob("seed-*/checkpoints/*/*.ckpt"))
         if has_trained and (changed := self._settings.changes_since(self._config, {"seed_everything"})):
             raise InputError(
                 f"The study in {self.folder} has another config: {changed}. "

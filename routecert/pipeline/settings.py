@@ -1,22 +1,22 @@
 """A pipeline's parts as plain values, and which of them need retraining."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
 from jsonargparse import ArgumentParser
 from lightning import Trainer
 
 from routecert.errors import InputError
-from routecert.parts import class_path, init_args, split_plain
+from routecert.parts import Configured, class_path, init_args, split_plain
 from routecert.pipeline.trainers import PLACEMENT, TRAINER_DEFAULTS
 from routecert.run_folder import STAGES, Stage
-from routecert.store.files import write_text
-from routecert.store.formats import to_write
+from routecert.store.files import FORMAT_VERSION, write_text
+from routecert.store.formats import Stored, to_write
 
 _NO_EFFECT = {*PLACEMENT, "enable_model_summary", "log_every_n_steps", "num_sanity_val_steps", "profiler"}
 _LIGHTNING_DEFAULTS = {name: given.default for name, given in inspect.signature(Trainer).parameters.items()}
@@ -28,6 +28,31 @@ class Settings:
 
     stored: dict[str, Any]
     classes: Mapping[str, type]
+
+    @classmethod
+    def of(
+        cls,
+        seed: int,
+        modules: Mapping[str, object],
+        trainers: Mapping[str, Any],
+        options: Mapping[str, Stored],
+    ) -> Self:
+        """A model that is ready is stored as null, and objects among the trainers' options are left out."""
+        if not 0 <= seed < 2**32:
+            raise InputError(f"seed_everything is {seed}. Give a number from 0 to 2³² − 1.")
+        stored: dict[str, Any] = {"format_version": FORMAT_VERSION, "seed_everything": seed}
+        stored |= {name: None if module is None else _spec_of(module) for name, module in modules.items()}
+        stored["reference"] = stored["reference"] and stored["reference"]["init_args"]
+        stored |= {name: split_plain(given or {})[0] for name, given in trainers.items()}
+        # Lightning's own defaults are left out, as later versions may rename them.
+        changed = {
+            k: v
+            for k, v in stored["trainer"].items()
+            if k in TRAINER_DEFAULTS or v != _LIGHTNING_DEFAULTS.get(k)
+        }
+        stored["trainer"] = TRAINER_DEFAULTS | changed
+        stored |= {name: group.to_json() for name, group in options.items()}
+        return cls(stored, {name: type(modules[name]) for name in ("data", "completion")})
 
     def write(self, path: Path) -> None:
         write_text(path, yaml.safe_dump(self.stored, sort_keys=False, allow_unicode=True))
@@ -55,8 +80,10 @@ class Settings:
             settings |= {stage: self.stored[stage], f"{stage}_trainer": self.stage(stage)["trainer"]}
         return settings
 
-    def changes_since(self, path: Path, moot: set[str]) -> str:
+    def changes_since(self, path: Path, moot: Collection[str]) -> str:
         """How training differs from the config at `path`. An option that it lacks was at its default."""
+        if not path.exists():
+            return ""
         try:
             stored = self.stored | yaml.safe_load(path.read_bytes())
         except (yaml.YAMLError, TypeError) as error:
@@ -77,19 +104,13 @@ class Settings:
         )
 
 
-def spec_of(part: object) -> dict[str, Any]:
+def _spec_of(part: object) -> dict[str, Any]:
     """The `class_path` and `init_args` of a module. A parser's own account of it beats what it remembers."""
     spec = _spec(type(part), getattr(part, "parsed_spec", None) or {"init_args": init_args(part)[0]})
     arguments = spec["init_args"]
     for name in filter(arguments.get, ("data_dir", "cache_dir")):
         arguments[name] = str(Path(arguments[name]).expanduser().absolute())
     return spec
-
-
-def trainer_settings(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Without objects, and without Lightning's own defaults, which later versions may rename."""
-    plain = split_plain({**TRAINER_DEFAULTS, **options})[0]
-    return {k: v for k, v in plain.items() if k in TRAINER_DEFAULTS or v != _LIGHTNING_DEFAULTS.get(k)}
 
 
 def _spec(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,7 +121,8 @@ def _spec(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
 @cache
 def _defaults(kind: type) -> dict[str, Any]:
     parser = ArgumentParser()
-    parser.add_class_arguments(kind, fail_untyped=False)
+    if issubclass(kind, Configured):
+        parser.add_class_arguments(kind, fail_untyped=False)
     return split_plain(parser.get_defaults().as_dict())[0]
 
 

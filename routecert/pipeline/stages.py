@@ -20,10 +20,10 @@ from routecert.networks.completion import CompletionNetwork
 from routecert.networks.reference import ReferenceNetwork
 from routecert.networks.weights import build_completion, build_reference, describe_network
 from routecert.parts import is_ours, make_module, require
+from routecert.pipeline.dry_runs import try_completion, try_encoders
 from routecert.pipeline.identity import weights_hash
 from routecert.pipeline.training import finish, train
 from routecert.pipeline.workspace import Workspace
-from routecert.protocols import Batch
 from routecert.store.checkpoints import FinishedModel
 from routecert.store.files import atomic_path
 
@@ -130,7 +130,7 @@ class ReferenceStage(Stage):
         check_weights(self.name, network, work.device)
         if self.module.encoders:
             network = build_reference(task, describe_network(network), network.state_dict())
-            _try_encoders(network, next(iter(work.data.loader("reference"))))
+            try_encoders(network, next(iter(work.data.loader("reference"))))
         return [network.hidden.weight]
 
     def train(self, work: Workspace) -> None:
@@ -200,14 +200,7 @@ class CompletionStage(Stage):
             )
         check_weights(self.name, network, work.device)
         if not ours:
-            rebuilt = build_completion(describe_network(network), network.state_dict())
-            drawn = rebuilt.complete(
-                torch.zeros(2, *sizes), torch.zeros(2, sizes[0]).bool(), torch.zeros(2, 3, rebuilt.noise_size)
-            )
-            if drawn.shape != (2, 3, *sizes):
-                raise InputError(
-                    f"{type(network).__name__}.complete gave {tuple(drawn.shape)}. Return (n, K, M, E)."
-                )
+            try_completion(build_completion(describe_network(network), network.state_dict()))
         return network.draw_weights()
 
     def train(self, work: Workspace) -> None:
@@ -231,21 +224,3 @@ class CompletionStage(Stage):
         self.module.build(work.data.task, cases.embeddings.shape[2])
         self.module.network = self.model(work)
         return self.module, embedding_loader(cases, train=False)
-
-
-def _try_encoders(network: ReferenceNetwork, batch: Batch) -> None:
-    for name in network.task.names:
-        encoder, values = network.encoder(name), network.inputs(name, batch["sources"])[:8].nan_to_num()
-        together, wanted = encoder(values), (len(values), network.shape.embedding_size)
-        if together.shape != wanted:
-            raise InputError(
-                f"{type(encoder).__name__}.forward gave {tuple(together.shape)} for source {name!r}. "
-                f"Return (cases, shape.embedding_size), here {wanted}."
-            )
-        if not torch.allclose(
-            encoder(values[:1]), together[:1], rtol=1e-2, atol=1e-3 * float(together.abs().max())
-        ):
-            raise InputError(
-                f"{type(encoder).__name__} embeds a case differently alone than in a batch, so a certificate "
-                "would not cover live cases. In eval mode, use no chance and no statistic of the batch."
-            )

@@ -3,20 +3,21 @@
 import logging
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from jsonargparse import ArgumentError, ArgumentParser
-from lightning import Callback, Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.plugins.io.checkpoint_io import CheckpointIO
 from lightning.fabric.plugins.io.torch_io import TorchCheckpointIO
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
+from torch.utils.data import DataLoader
 
 from routecert.errors import InputError
 from routecert.store.checkpoints import write_checkpoint
@@ -33,6 +34,22 @@ class _AtomicCheckpoints(TorchCheckpointIO):
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
         write_checkpoint(Path(path), checkpoint)
+
+
+class _Idle(LightningModule):
+    def __init__(self, work: Callable[[], object]) -> None:
+        super().__init__()
+        self.work = work
+
+    def test_step(self, batch: object) -> None:
+        """The work reads the data itself."""
+
+    def on_test_end(self) -> None:
+        self.work()
+
+
+def in_each_process(trainer: Trainer, work: Callable[[], object]) -> None:
+    trainer.test(_Idle(work), DataLoader(range(trainer.world_size)), verbose=False)  # type: ignore[arg-type]
 
 
 def check_card(capability: tuple[int, int], name: str, architectures: list[str]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
-from lightning import Callback, Trainer
+from lightning import Callback, LightningDataModule, Trainer
 from lightning.pytorch.utilities import rank_zero_only
 from tqdm import tqdm
 
@@ -16,11 +16,14 @@ from routecert.acquire.router import routing_device
 from routecert.errors import InputError
 from routecert.networks.embedding import EmbeddedCases, embed
 from routecert.networks.precision import ready_to_route
+from routecert.parts import Configured, init_args, outside_code, require
 from routecert.pipeline.settings import Settings
 from routecert.pipeline.trainers import PLACEMENT, make_trainer
 from routecert.protocols import Batch, ReferenceModel, RoleData
 from routecert.run_folder import RunFolder, Stage
 from routecert.splits import Role, keep_splits
+from routecert.store.files import hash_json
+from routecert.task import Task
 from routecert.tracking.runs import ForgivingLogger, WandbOptions, tracked
 
 
@@ -29,7 +32,7 @@ class Workspace:
     run: RunFolder
     data: RoleData
     settings: Settings
-    trainers: Mapping[str, Mapping[str, Any]]  # `trainer`, and each stage's overrides
+    trainers: Mapping[str, Mapping[str, Any] | None]  # `trainer`, and each stage's overrides
     wandb: WandbOptions
     logger: ForgivingLogger | None = None
 
@@ -39,7 +42,7 @@ class Workspace:
 
     @property
     def progress(self) -> bool:
-        return self.is_main and self.trainers["trainer"].get("enable_progress_bar") is not False
+        return self.is_main and self.settings.stored["trainer"].get("enable_progress_bar") is not False
 
     @property
     def has_checkpoints(self) -> bool:
@@ -49,15 +52,35 @@ class Workspace:
     def device(self) -> torch.device:
         return routing_device(self.trainer(None).strategy.root_device)
 
+    def read_data(self) -> Task:
+        if isinstance(self.data, LightningDataModule):
+            self.data.prepare_data()
+            self.data.setup("fit")
+        require("a data set", self.data, ("task", "splits", "loader"))
+        return self.data.task
+
+    def data_key(self) -> str | None:
+        """Stands for what the loaders do beyond the split record, or is None where that is not known."""
+        code, has_objects = outside_code([self.data]), init_args(self.data)[1]
+        if (
+            not isinstance(self.data, Configured)
+            or None in code.values()
+            or (has_objects and not hasattr(self.data, "parsed_spec"))
+        ):
+            return None
+        return hash_json(self.settings.data(for_training=False) | code)
+
     def say(self, line: str) -> None:
         if self.is_main:
             print(line)
 
     def trainer(self, stage: Stage | None, callbacks: Sequence[Callback] = (), **fixed: Any) -> Trainer:
         """A new Trainer for a stage, or with None a plain fp32 one that only shares the devices."""
-        shared = self.trainers["trainer"]
+        shared = self.trainers["trainer"] or {}
         options = (
-            {**shared, **self.trainers[stage]} if stage else {k: shared[k] for k in PLACEMENT if k in shared}
+            {**shared, **(self.trainers[f"{stage}_trainer"] or {})}
+            if stage
+            else {k: shared[k] for k in PLACEMENT if k in shared}
         )
         root = self.run.checkpoints(stage) if stage else self.run.root
         own = {"default_root_dir": root, "logger": self.logger or False, "enable_checkpointing": bool(stage)}

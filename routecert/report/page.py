@@ -160,8 +160,11 @@ def _policies(run: StudiedRun) -> tuple[Sequence[Mapping[str, Any]], str]:
     if (compared := run.folder / "compare" / "compare.json").exists():
         rows = read_json(compared)["rows"]
         theirs = Certificate.load(run.folder / rows[0]["certificate"])
-        claims = [(c.guarantee, c.task, c.provenance.get("models")) for c in (theirs, run.certificate)]
-        if claims[0] == claims[1]:
+        ours = run.certificate
+        # A run's own policy may need no completion model, where some that were compared do.
+        models, compared_models = (c.provenance.get("models", {}) for c in (ours, theirs))
+        same_models = all(compared_models.get(stage, model) == model for stage, model in models.items())
+        if same_models and (theirs.guarantee, theirs.task) == (ours.guarantee, ours.task):
             return rows, "Every policy, on the evaluation cases"
     family = run.certificate.family
     return family if len(family) > 1 else [], "The candidates, on the calibration cases"

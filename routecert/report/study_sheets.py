@@ -34,14 +34,14 @@ def all_sheets(study: Study) -> list[Sheet]:
 
 def certifier_sheet(study: Study) -> Sheet:
     spreads = {name: study.spread(name) for name in study.resplits}
-    figures = HEADLINE | {k: v for k, v in _EXTRA.items() if any(k in s["mean"] for s in spreads.values())}
+    metrics = HEADLINE | {k: v for k, v in _EXTRA.items() if any(k in s["mean"] for s in spreads.values())}
     rows = []
     for name, spread in spreads.items():
         worst = study.resplits[name].worst_pattern
-        values = (Spread(spread["mean"].get(key), spread["calibration_std"].get(key)) for key in figures)
+        values = (Spread(spread["mean"].get(key), spread["calibration_std"].get(key)) for key in metrics)
         answering = worst and len(worst.risks) / len(study.resplits[name].draws)
         rows.append([name, *values, worst and worst.mean_risk, worst and worst.name, answering])
-    columns: dict[str, Style] = {"Certifier": "text", **dict(figures.values())}
+    columns: dict[str, Style] = {"Certifier": "text", **dict(metrics.values())}
     columns |= {"Worst mean risk": "share", "At pattern": "text", "Which answers in": "share"}
     return Sheet("certifiers", "Each certifier: mean ± deviation between resplits", columns, rows)
 

@@ -18,7 +18,6 @@ from routecert.networks.weights import (
     build_reference,
     describe_network,
     hash_tensors,
-    kinds_in,
 )
 from routecert.run_folder import Stage
 from routecert.splits import SplitRecord
@@ -83,7 +82,7 @@ class FinishedModel:
     def identity(self) -> str:
         """Equal only for models that compute the same. The weights do not tell a sampler's steps, say."""
         network = self.record["network"]
-        told_by_weights = kinds_in(network) in (["reference"], ["vae"])
+        told_by_weights = network["kind"] in ("reference", "vae") and "encoders" not in network
         return self.weights_hash if told_by_weights else hash_json([self.weights_hash, network])
 
     @staticmethod

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from routecert.errors import InputError
@@ -40,7 +41,7 @@ def from_plain(kind: type[Record], stored: Mapping[str, Any]) -> Record:
 
 def to_plain(value: Any) -> Any:
     """A copy that equals its own JSON round trip."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | np.ndarray):
         return [item if isinstance(item, str) else to_plain(item) for item in value]
     if isinstance(value, Mapping):
         return {key: to_plain(item) for key, item in value.items()}
@@ -55,5 +56,9 @@ def to_plain(value: Any) -> Any:
 def to_write(kind: type, values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     """Format 1's fields in its order, then later ones that are set. A user's class keeps them all."""
     frozen = _FORMAT_1.get(kind.__name__, values) if kind.__module__.startswith("routecert.") else values
-    later = {name: value for name, value in values.items() if value != defaults.get(name, MISSING)}
+    later = {
+        name: value
+        for name, value in values.items()
+        if name not in frozen and value != defaults.get(name, MISSING)
+    }
     return {name: values[name] for name in frozen if name in values} | later

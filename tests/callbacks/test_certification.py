@@ -67,3 +67,20 @@ def test_nan_from_the_completion_model_never_becomes_an_answer(parts, tmp_path):
 def test_module_without_the_protocol_is_refused(parts, tmp_path):
     with pytest.raises(InputError, match="Idle lacks `encode`"):
         certified(tmp_path, parts[0], None, parts[2])
+
+
+def test_missing_member_is_refused_before_the_users_own_training(parts, tmp_path):
+    model = own_models.Classifier(40, 4)
+    callback = CertificationCallback(tmp_path, parts[0], torch.nn.Identity())
+    trainer = lightning.Trainer(accelerator="cpu", callbacks=[callback], logger=False, max_epochs=1)
+    with pytest.raises(InputError, match="Identity lacks `noise_size`"):
+        trainer.fit(model, parts[0].loader("reference"))
+    assert trainer.global_step == 0
+
+
+def test_completion_model_is_not_run_for_a_policy_that_needs_none(parts, tmp_path):
+    parts[2].complete = lambda *args: pytest.fail("completed")
+    policy = PolicyOptions(name="stop_on_confidence", confidence="direct")
+    callback = CertificationCallback(tmp_path, parts[0], parts[2], reference=parts[1], policy=policy)
+    lightning.Trainer(accelerator="cpu", callbacks=[callback], logger=False).test(own_completion.Idle(), [0])
+    assert callback.certificate.evaluation["answered_fraction"] > 0.5

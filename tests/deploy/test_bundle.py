@@ -154,6 +154,28 @@ def test_rewritten_manifest_is_caught_by_the_certificate_or_the_id(bundle_dir, t
         Bundle.load(folder, expected_id=manifest["bundle_id"] if change == "cutoff" else None)
 
 
+@pytest.mark.parametrize(
+    "plant",
+    [
+        lambda certificate, networks: certificate["policy"]["settings"]["rule"].update(name="planted.Part"),
+        lambda certificate, networks: certificate["task"]["sources"][0]["format"].update(kind="planted.Part"),
+        lambda certificate, networks: networks["completion"].update(kind="planted.Part"),
+        lambda certificate, networks: networks["reference"].update(
+            encoders={"xray": {"kind": "planted.Part"}}
+        ),
+    ],
+)
+def test_no_name_in_a_bundle_is_imported_unasked(bundle_dir, tmp_path, monkeypatch, plant):
+    (tmp_path / "planted.py").write_text("raise SystemExit('imported')")
+    monkeypatch.syspath_prepend(tmp_path)
+    folder = shutil.copytree(bundle_dir, tmp_path / "bundle")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    change_json(folder / "certificate.json", lambda certificate: plant(certificate, manifest["networks"]))
+    write_manifest(folder, {key: manifest[key] for key in ("networks", "always_available", "can_buy")})
+    with pytest.raises(InputError, match=r"planted\.Part"):
+        Bundle.load(folder)
+
+
 def test_export_refuses_an_edited_certificate_a_baseline_and_an_occupied_folder(run, tmp_path, capsys):
     exported(run, tmp_path / "bundle")
     exported(run, tmp_path / "bundle")

@@ -67,6 +67,21 @@ class MakesNoSample(VAEModule):
         return NoSample(CompletionShape(n_sources, embedding_size, 4, 2))
 
 
+class Noisy(BoundedVAE):
+    def sample(self, condition, missing, noise):
+        return super().sample(condition, missing, torch.randn_like(noise))
+
+
+class MakesNoisy(VAEModule):
+    def make_network(self, n_sources, embedding_size):
+        return Noisy(CompletionShape(n_sources, embedding_size, 4, 2), limit=3.0)
+
+
+class Images(UnitDataModule):
+    def read(self):
+        return CaseSet.from_arrays([Source("a")], {"a": torch.zeros(99, 1, 4, 4)}, label=[0, 1, 0] * 33)
+
+
 class NoSplit(RoleDataModule):
     def read(self):
         return small_data().read()
@@ -119,6 +134,8 @@ def encoding(encoder, source="xray"):
         (lambda: {"data": UnitDataModule()}, "lacks `read`"),
         (lambda: {"data": NoSplit()}, "NoSplit lacks `split`"),
         (lambda: {"data": [1, 2]}, "list lacks `task`"),
+        (lambda: {"completion": MakesNoisy()}, "Noisy.complete treats a case differently"),
+        (lambda: {"data": Images()}, "no encoder for source 'a'"),
         (lambda: {"data": Ragged()}, r"'a' has the shape \(2, 1\)"),
         (lambda: {"trainer": {"max_epoch": 2}}, "max_epoch"),
     ],

@@ -9,9 +9,12 @@ from examples.own_certifier import Bonferroni
 from routecert import Pipeline, Run
 from routecert.acquire import Policy, PolicyOptions
 from routecert.certify import CertificationOptions, Cov, load_run
+from routecert.datamodules import CaseSet, UnitDataModule
 from routecert.deploy import Bundle
 from routecert.errors import InputError
+from routecert.models import load_reference
 from routecert.networks import ConditionalVAE
+from routecert.task import Source
 from tests.pipeline.conftest import TRAINER, small_data
 from tests.runs import SMALL, certificate_of, reuse, routecert, succeed
 
@@ -85,6 +88,13 @@ def test_completion_model_is_trained_on_first_need_and_not_run_without_need(
     )
 
 
+def test_report_of_such_a_run_shows_the_policies_that_were_compared(without_completions, tmp_path):
+    run = shutil.copytree(without_completions, tmp_path / "run")
+    succeed("compare", run, "--policies=[greedy]", "--budgets=[4]")
+    assert routecert("report", run, "--figures", "--wandb.mode=disabled") == 0
+    assert "greedy" in (run / "report/tables/policies.csv").read_text()
+
+
 def test_script_that_reuses_both_checkpoints_of_such_a_run_still_works(
     without_completions, trained, tmp_path
 ):
@@ -116,6 +126,56 @@ def test_completion_may_be_none_only_where_none_is_needed(reusing, tmp_path):
 class Preferring(Policy):
     def choose(self, cases, market, predictor):
         return market.singles.best(self.weights["liking"], market.singles.affordable(cases, self.budget))
+
+
+class Descending(Preferring):
+    def fit(self, tuning):
+        liking = torch.randn(5, requires_grad=True)
+        (liking * tuning.state(tuning.available).embeddings.mean(dim=(0, 2))).sum().backward()
+        return self.changed(weights={"liking": liking - liking.grad})
+
+
+def test_policy_may_learn_by_gradients_and_chance_and_is_the_same_each_time(reusing, tmp_path):
+    runs = [Pipeline(policy=Descending(), run_dir=tmp_path / name, **reusing).fit() for name in "ab"]
+    assert runs[0].certificate == runs[1].certificate
+    assert "weights" in runs[0].certificate.policy.settings["rule"]
+
+
+class InMemory(UnitDataModule):
+    def __init__(self, x: np.ndarray, y, scale: np.ndarray | None = None, **kwargs):
+        super().__init__(**kwargs)
+        self.x, self.y = x, y
+
+    def read(self):
+        return CaseSet.from_arrays(
+            [Source("a"), Source("b")], {"a": self.x[:, :2], "b": self.x[:, 2:]}, self.y
+        )
+
+
+def test_data_set_may_hold_arrays_and_a_run_refuses_other_ones(tmp_path):
+    x = np.random.default_rng(0).normal(size=(1500, 4))
+    x[::7, 3] = np.nan
+    options = {
+        "certification": CertificationOptions(target="label"),
+        "completion": None,
+        "policy": "buy_everything",
+    }
+    options |= {"run_dir": tmp_path, "trainer": TRAINER}
+    run = Pipeline(InMemory(x, x[:, 0] > 0, batch_size=32), **options).fit()
+    assert {entry.pattern for entry in run.certificate.patterns if entry.status == "certified"} == {
+        "a",
+        "a+b",
+    }
+    with pytest.raises(InputError, match="other data"):
+        Pipeline(InMemory(x + 1, x[:, 0] > 0, batch_size=32), **options).fit()
+
+
+def test_ready_reference_model_gets_a_completion_model_trained_for_it(trained, tmp_path):
+    reference = load_reference(trained / "checkpoints/reference/model.ckpt", small_data())
+    run = Pipeline(small_data(), reference=reference, run_dir=tmp_path, trainer=TRAINER).fit()
+    assert run.certificate.provenance["routed"] == certificate_of(trained)["provenance"]["routed"]
+    with pytest.raises(InputError, match="your own models"):
+        run.export(tmp_path / "bundle")
 
 
 def test_weights_that_a_policy_is_given_are_stored_with_the_run(reusing, tmp_path):

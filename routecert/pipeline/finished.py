@@ -1,0 +1,135 @@
+"""From finished models to a certificate: routing, the reuse of routes, and provenance."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Any, cast
+
+import torch
+from lightning import Trainer
+from lightning.pytorch.loggers import WandbLogger
+
+from routecert import __version__
+from routecert.acquire.options import PolicyOptions
+from routecert.acquire.router import Router, routing_device
+from routecert.acquire.translation import policy_of
+from routecert.certify import Certificate, CertificationOptions, issue_certificate
+from routecert.networks.precision import ready_to_route
+from routecert.parts import outside_code
+from routecert.pipeline.identity import behaviour, identity
+from routecert.pipeline.stages import Stage
+from routecert.pipeline.workspace import Workspace
+from routecert.run_folder import STAGES
+from routecert.splits import ROUTED_ROLES, keep_splits
+from routecert.store.files import hash_json, write_json
+from routecert.store.routed import find_routed, store_routed
+from routecert.study.rehearsal import rehearse
+from routecert.tracking.runs import forgiving, log_certificate
+
+
+class FinishedStages:
+    """The models that the stages give, on the data of a workspace."""
+
+    def __init__(self, work: Workspace, stages: Sequence[Stage]) -> None:
+        self.work, self.stages = work, stages
+        self.models: dict[str, Any] = {stage.name: stage.model(work) for stage in stages}
+
+    @contextmanager
+    def router(self, policy: PolicyOptions, device: torch.device) -> Iterator[Router]:
+        reference, completion = self.models["reference"], self.models.get("completion")
+        # Under inference mode a policy could not learn, and models that are moved could train no more.
+        with torch.inference_mode(False), ready_to_route(self.models, device):
+            yield Router(self.work.data, reference, completion, policy, device, self.work.progress)
+
+    def rehearse(self, policy: PolicyOptions, certification: CertificationOptions) -> None:
+        with self.router(policy, self.work.device) as router:
+            metrics = rehearse(router.route(router.tune(certification, [policy]), ["tuning"]), certification)
+        write_json(self.work.run.root / "tuning.json", metrics)
+        if self.work.logger:
+            self.work.logger.log_metrics({f"tuning/{name}": value for name, value in metrics.items()})
+
+    def certify(
+        self,
+        trainer: Trainer,
+        policy: PolicyOptions,
+        certification: CertificationOptions,
+        data_key: str | None,
+        extra: Mapping[str, Any],
+    ) -> Certificate:
+        """Call it in each of the trainer's processes. `extra` joins the provenance."""
+        run, certificate = self.work.run, None
+        if trainer.is_global_zero:
+            keep_splits(run.splits, self.work.data.splits)
+        with self.router(policy, device := routing_device(trainer.strategy.root_device)) as router:
+            key = self._routing_key(policy, certification, data_key, device)
+            if not (routed := trainer.strategy.broadcast(find_routed(run, key))):
+                # Every process must deploy the very same policy, whatever its own rounding would have tuned.
+                fitted = trainer.strategy.broadcast(router.tune(certification, [policy]))
+                family = router.route(fitted, ROUTED_ROLES, trainer.global_rank, trainer.world_size)
+                routed = (
+                    store_routed(run, family, [p.weights for _, p in fitted], key)
+                    if trainer.is_global_zero
+                    else []
+                )
+        if trainer.is_global_zero:
+            provenance = {**self.provenance(policy, certification), **extra}
+            certificate = issue_certificate(run, routed, certification, provenance)
+            for logger in (logger for logger in trainer.loggers if isinstance(logger, WandbLogger)):
+                with forgiving("start"):
+                    log_certificate(logger.experiment, certificate, run)
+        return cast(Certificate, trainer.strategy.broadcast(certificate))
+
+    def provenance(self, policy: PolicyOptions, certification: CertificationOptions) -> dict[str, Any]:
+        work, models = self.work, {}
+        # A stage that is not needed counts with the settings that it would be trained with.
+        trained = {name: work.settings.stage(name) for name in STAGES}
+        for stage in self.stages:
+            models[stage.name] = {"weights_hash": stage.weights_hash}
+            if stage.finished:
+                models[stage.name]["path"] = stage.keep(work).relative_to(work.run.root).as_posix()
+                trained[stage.name] = stage.finished.record["settings"]
+        provenance = {
+            "models": models,
+            "data_hash": work.data.splits.data_hash,
+            "policy_options": policy.to_json(),
+            "versions": {"routecert": __version__}
+            | {name: version(name) for name in ("torch", "numpy", "scipy")},
+        }
+        if reference := self.stages[0].finished:
+            config = [
+                work.settings.data(for_training=False),
+                trained,
+                policy.to_json(),
+                certification.to_json(),
+            ]
+            provenance |= {"seed": reference.record["seed"], "config_hash": hash_json(config)}
+        return provenance | ({"code": code} if (code := self._code(policy)) else {})
+
+    def _routing_key(
+        self,
+        policy: PolicyOptions,
+        certification: CertificationOptions,
+        data_key: str | None,
+        device: torch.device,
+    ) -> str | None:
+        """Stands for all that shapes the routes, or is None where some of that is not known."""
+        if data_key is None:
+            return None
+        known: dict[str, Any] = {
+            s.name: s.finished.identity if s.finished else identity(s.ready) for s in self.stages
+        }
+        known |= self._code(policy)
+        if None in known.values():
+            return None
+        if any(stage.ready is not None for stage in self.stages):
+            known["behaviour"] = behaviour(self.models, self.work.data, device)
+        tuned_to = {name: getattr(certification, name) for name in policy.tuned_to}
+        task, splits = self.work.data.task.to_json(), self.work.data.splits.to_json()
+        return hash_json([__version__, data_key, known, policy.to_json(), tuned_to, task, splits])
+
+    def _code(self, policy: PolicyOptions) -> dict[str, str | None]:
+        """The user's classes that a bundle would import."""
+        stored = [self.models[stage.name] for stage in self.stages if stage.finished]
+        return outside_code(
+            [policy_of(policy), *stored, *(e for m in stored for e in getattr(m, "encoders", ()))]
+        )
