@@ -13,7 +13,7 @@ from torchmetrics.classification import MulticlassAccuracy, MulticlassAUROC
 
 from routecert.models.stage import StageModule
 from routecert.networks.embedding import EmbeddedCases, encode_present
-from routecert.networks.encoders.base import ReferenceShape
+from routecert.networks.encoders.base import Encoder, ReferenceShape
 from routecert.networks.reference import ReferenceNetwork
 from routecert.protocols import Batch
 from routecert.ranges import BelowOne, Count, NotNegative, Positive
@@ -38,7 +38,7 @@ class ReferenceModule(StageModule):
         extra_target_weight: NotNegative = 0.25,
         learning_rate: Positive = 5e-3,
         weight_decay: NotNegative = 0.05,
-        encoders: dict[str, Any] | None = None,
+        encoders: dict[str, str | dict[str, Any] | Encoder] | None = None,
     ) -> None:
         """The reference model.
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
+from jsonargparse import get_loader, set_loader
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from routecert import configs
@@ -26,6 +27,18 @@ from routecert.tracking.runs import WandbOptions
 _PATHS = ("run_dir", "reference_ckpt", "completion_ckpt")
 
 AddOptions = Callable[[LightningArgumentParser], None]
+
+
+def _load_yaml(text: str) -> Any:
+    """A policy or a certifier may be named by `class_path`, as a data set is."""
+    config = get_loader("yaml")(text)
+    for group, key in (("policy", "name"), ("certification", "kind")):
+        if isinstance(config, dict) and isinstance(own := config.get(group), dict) and key not in own:
+            config[group] = {key if name == "class_path" else name: value for name, value in own.items()}
+    return config
+
+
+set_loader("routecert", _load_yaml, exceptions=(yaml.YAMLError,))
 
 
 class _Parser(LightningArgumentParser):
@@ -53,7 +66,7 @@ class Configuration(LightningCLI):
         super().__init__(
             seed_everything_default=0,
             parser_class=_Parser,
-            parser_kwargs={"prog": f"routecert {command}", "allow_abbrev": False},
+            parser_kwargs={"prog": f"routecert {command}", "allow_abbrev": False, "parser_mode": "routecert"},
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -165,8 +178,6 @@ class Configuration(LightningCLI):
         for word in re.findall(r"(?:--|')([\w.]+)", text):
             if word not in options and (close := difflib.get_close_matches(word, options, n=1, cutoff=0.8)):
                 return f"{text}. Did you mean --{close[0]}?"
-        if "class_path" in text and "not expected" in text:
-            return f"{text}. A class path goes in policy.name or certification.kind."
         if "data_dir" in text:
             return f"{text}. Simulated data needs no files: name a benchmark too, as in --config ptbxl."
         return f"{text}. `routecert {self.command} --help` lists the options."

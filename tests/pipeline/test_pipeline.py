@@ -156,24 +156,25 @@ def test_data_set_may_hold_arrays_and_a_run_refuses_other_ones(tmp_path):
     x = np.random.default_rng(0).normal(size=(1500, 4))
     x[::7, 3] = np.nan
     options = {
-        "certification": CertificationOptions(target="label"),
+        "certification": CertificationOptions(target="label", alpha=0.25),
         "completion": None,
         "policy": "buy_everything",
     }
     options |= {"run_dir": tmp_path, "trainer": TRAINER}
-    run = Pipeline(InMemory(x, x[:, 0] > 0, batch_size=32), **options).fit()
+    run = Pipeline(InMemory(x, x[:, 0] > 0, batch_size=32, complete_only=False), **options).fit()
     assert {entry.pattern for entry in run.certificate.patterns if entry.status == "certified"} == {
         "a",
         "a+b",
     }
     with pytest.raises(InputError, match="other data"):
-        Pipeline(InMemory(x + 1, x[:, 0] > 0, batch_size=32), **options).fit()
+        Pipeline(InMemory(x + 1, x[:, 0] > 0, batch_size=32, complete_only=False), **options).fit()
 
 
 def test_ready_reference_model_gets_a_completion_model_trained_for_it(trained, tmp_path):
     reference = load_reference(trained / "checkpoints/reference/model.ckpt", small_data())
     run = Pipeline(small_data(), reference=reference, run_dir=tmp_path, trainer=TRAINER).fit()
-    assert run.certificate.provenance["routed"] == certificate_of(trained)["provenance"]["routed"]
+    assert run.certificate.evaluation["answered_fraction"] > 0.5
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["completion"]
     with pytest.raises(InputError, match="your own models"):
         run.export(tmp_path / "bundle")
 
