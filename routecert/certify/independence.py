@@ -13,8 +13,9 @@ from routecert.splits import first_repeat
 
 def first_shared(names: NDArray[np.str_], others: NDArray[np.str_]) -> int | None:
     """The first row of `names` that is also among `others`."""
-    known = set(others.tolist())
-    return next((row for row, name in enumerate(names.tolist() if known else ()) if name in known), None)
+    own = names.tolist()
+    shared = set(own).intersection(others.tolist()) if len(names) and len(others) else ()
+    return next((row for row, name in enumerate(own) if name in shared), None) if shared else None
 
 
 def check_independence(cases: RoutedCases, rows: Mapping[str, NDArray[np.int64]]) -> None:
