@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Self, TypeVar, cast
@@ -14,17 +13,15 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from routecert.errors import InputError
 from routecert.ranges import explain
-from routecert.store.files import hash_json
+from routecert.store.code import Fingerprinted, code_hash
 
 Kind = TypeVar("Kind")
-_LIBRARIES = {"routecert", "torch", "lightning", "pytorch_lightning", "pydantic", *sys.stdlib_module_names}
 # Classes that this process holds and could not import: those of a script, a notebook or a function.
 _HELD: dict[str, type] = {}
 _REFUSAL: ContextVar[str] = ContextVar("refusal", default="")
-_source = cache(inspect.getsource)  # as first seen, since a later edit does not reach this process
 
 
-class Part(BaseModel):
+class Part(Fingerprinted, BaseModel):
     """A policy or a certifier. Its options are its annotated fields, and it never changes."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
@@ -35,7 +32,11 @@ class Part(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise InputError(f"{explain(error, option)} {cls.__name__} cannot be made so.") from None
+            unknown = [name for name in values if name not in cls.model_fields]
+            refusal = (
+                f"{cls.__name__} has no option {', '.join(unknown)}. Change {option}, or set it to {{}}."
+            )
+            raise InputError(refusal if unknown else explain(error, option)) from None
 
     @classmethod
     def taken_from(cls, options: object, names: Iterable[str]) -> dict[str, Any]:
@@ -47,7 +48,7 @@ class Part(BaseModel):
         return {name: value for name, value in self if name in self.model_fields_set}
 
 
-class Configured:
+class Configured(Fingerprinted):
     """A module that remembers its constructor's arguments, from which a run makes it again."""
 
     _init_args: dict[str, Any]
@@ -184,15 +185,6 @@ def require(role: str, part: object, members: Iterable[str]) -> None:
         if held is None or getattr(held, "__isabstractmethod__", False):
             name = getattr(part, "__name__", type(part).__name__)
             raise InputError(f"{name} lacks `{member}`, so it cannot be {role}. Add that member.")
-
-
-def code_hash(kind: Any) -> str | None:
-    """Stands for the files that define a user's class and its bases. A notebook's class has none."""
-    modules = [base.__module__ for base in kind.__mro__ if base.__module__.split(".")[0] not in _LIBRARIES]
-    try:
-        return hash_json([_source(sys.modules[module]) for module in dict.fromkeys(modules)])
-    except (OSError, TypeError, KeyError):
-        return None
 
 
 def outside_code(parts: Iterable[object]) -> dict[str, str | None]:

@@ -13,7 +13,8 @@ from tests.conftest import CHECKOUT
 LAYERS = [
     "errors lazy configs",
     "ranges store.files",
-    "store.formats parts readers",
+    "store.formats store.code readers",
+    "parts",
     "task splits run_folder",
     "cases protocols",
     "certify networks datamodules",

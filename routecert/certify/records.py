@@ -12,8 +12,9 @@ from routecert.certify.certification import certify
 from routecert.certify.options import CertificationOptions
 from routecert.certify.translation import certifier_of
 from routecert.errors import InputError
-from routecert.parts import code_hash, is_class_path
+from routecert.parts import is_class_path
 from routecert.run_folder import STAGES, RunFolder
+from routecert.store.code import code_hash
 from routecert.store.files import hash_file, hash_json, write_json
 
 

@@ -55,7 +55,8 @@ def export(run: RunFolder, out: Path) -> str:
     code = certificate.provenance.get("code", {})
     for name in (name for name in code if code[name] is None or "<locals>" in name):
         raise InputError(
-            f"Another process could not import {name}. Define it at the top of a module, and fit again."
+            f"Another process could not import {name} as it was certified. Define it at the top of a "
+            "module, restart Python after any edit, and certify again."
         )
     has_new_parts = code or "bank" not in settings or is_class_path(certificate.options.kind)
     has_new_parts = has_new_parts or "encoders" in models["reference"].record["network"]

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from routecert.networks.embedding import embed
 from routecert.networks.precision import full_precision
 from routecert.networks.weights import hash_tensors
-from routecert.parts import code_hash
 from routecert.protocols import RoleData
+from routecert.store.code import code_hash
 
 _FRAMEWORK = set(vars(LightningModule()))
 

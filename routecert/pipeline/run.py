@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from routecert.certify import Certificate, load_run
+from routecert.certify import Certificate
 from routecert.deploy.export import export
 from routecert.run_folder import RunFolder
 from routecert.store.verification import mismatches
@@ -17,7 +17,7 @@ class Run:
     @property
     def certificate(self) -> Certificate:
         """The newest one."""
-        return load_run(self.folder)[0]
+        return Certificate.load(self.folder.certificate)
 
     def verify(self) -> list[str]:
         """Every way in which the certificate disagrees with the stored cases: none, if it is sound."""

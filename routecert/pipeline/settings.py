@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -94,14 +95,13 @@ class Settings:
             if stored[key] and stored[key]["class_path"] == class_path(kind):
                 stored[key] = _spec(kind, stored[key])
         before, after = replace(self, stored=stored).training(), self.training()
-        return "; ".join(
-            [
-                found
-                for key in after
-                if key not in moot
-                for found in _differences(before[key], after[key], key)
-            ][:3]
+        found = (
+            change
+            for key in after
+            if key not in moot
+            for change in _differences(before[key], after[key], key)
         )
+        return "; ".join(islice(found, 3))
 
 
 def _spec_of(part: object) -> dict[str, Any]:

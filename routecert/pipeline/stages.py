@@ -63,7 +63,7 @@ class Stage(ABC):
 
     def find(self, work: Workspace, *, visitors: bool) -> None:
         """Take the run's own model. With `visitors`, a given checkpoint may stand in for it."""
-        own = work.run.model(self.name)
+        own, self.finished = work.run.model(self.name), self.given
         if own.exists() and self.ready is None and not (self.given and visitors):
             self.finished = FinishedModel.load(own, self.name)
             if self.given and self.given.identity != self.finished.identity:

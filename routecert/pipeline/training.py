@@ -6,10 +6,9 @@ import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch.utils.data import DataLoader
 
-from routecert.errors import InputError, Terminated
+from routecert.errors import InputError
 from routecert.models import CompletionModule, ReferenceModule
 from routecert.pipeline.keep_best import KeepBest
 from routecert.pipeline.workspace import Workspace
@@ -35,10 +34,7 @@ def train(
     latest = ModelCheckpoint(folder, "last", save_on_train_epoch_end=True, enable_version_counter=False)
     loggers = [CSVLogger(folder, "curves"), *([work.logger] if work.logger else [])]
     trainer = work.trainer(stage, [best, latest], logger=loggers)
-    try:
-        trainer.fit(module, cases, tuning, ckpt_path=last if resuming else None, weights_only=True)
-    except SIGTERMException:  # Lightning would exit with 0, which Slurm's `afterok` takes for success
-        raise Terminated(143) from None
+    trainer.fit(module, cases, tuning, ckpt_path=last if resuming else None, weights_only=True)
     # The last epoch may fall between two scheduled validations.
     trainer.validate(module, tuning, verbose=False)
     if best.weights:

@@ -10,10 +10,11 @@ import torch
 from filelock import FileLock, Timeout
 from lightning import Callback, LightningDataModule, Trainer
 from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from tqdm import tqdm
 
 from routecert.acquire.router import routing_device
-from routecert.errors import InputError
+from routecert.errors import InputError, Terminated
 from routecert.networks.embedding import EmbeddedCases, embed
 from routecert.networks.precision import ready_to_route
 from routecert.parts import Configured, init_args, outside_code, require
@@ -117,4 +118,7 @@ class Workspace:
                 tracker = stack.enter_context(tracked(run.root, self.wandb, command, self.settings.stored))
                 self.logger = ForgivingLogger(experiment=tracker) if tracker else None
                 stack.callback(setattr, self, "logger", None)
-            yield
+            try:
+                yield
+            except SIGTERMException:  # Lightning would exit with 0, which Slurm's `afterok` takes for success
+                raise Terminated(143) from None

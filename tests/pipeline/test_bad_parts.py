@@ -103,7 +103,7 @@ def encoding(encoder, source="xray"):
         (lambda: {"policy": f"{__name__}.NoVerdict"}, "is no Policy. Subclass routecert.acquire.Policy"),
         (lambda: {"policy": object()}, "is no Policy"),
         (lambda: {"policy": "nowhere.Mine"}, "Cannot import nowhere.Mine.*PYTHONPATH"),
-        (lambda: {"policy": PolicyOptions("greedy", init_args={"depth": 2})}, "policy.init_args.depth"),
+        (lambda: {"policy": PolicyOptions("greedy", init_args={"depth": 2})}, "Greedy has no option depth"),
         (
             lambda: {"policy": PolicyOptions(f"{__name__}.Cheating", min_answered=0.5)},
             "no effect on Cheating",

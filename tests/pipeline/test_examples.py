@@ -5,11 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
-from importlib import import_module
+from importlib import import_module, reload
 
 import pytest
 import yaml
 
+from routecert import Pipeline
 from routecert.certify import load_run
 from routecert.deploy import Answer, Bundle
 from routecert.errors import InputError
@@ -106,6 +107,8 @@ def test_parts_come_by_class_path_and_the_run_resumes_and_compares(tmp_path, cap
         == 0.7
     )
     assert routecert("resplits", "--run_dir", run, "--resplits=2", "--certifiers", "all") == 0
+    assert "set it to {}" in refusal(capsys, "certify", "--run_dir", run, "--policy.name=greedy")
+    succeed("certify", run, "--policy.name=greedy", "--policy.init_args={}")
 
 
 SERVE = """
@@ -149,3 +152,17 @@ def test_verify_names_a_certifier_that_it_cannot_import(trained, tmp_path, capsy
     path = run / "certificate.json"
     path.write_text(path.read_text().replace("examples.own_certifier", "gone"))
     assert "Cannot import gone.Bonferroni" in refusal(capsys, "verify", run)
+
+
+def test_edit_during_a_process_is_never_mistaken_for_the_code_that_runs(reusing, tmp_path, monkeypatch):
+    source = shutil.copy(CHECKOUT / "examples/own_policy.py", tmp_path / "edited.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = import_module("edited")
+    source.write_text(source.read_text().replace("< self.confidence", "< 0"))
+    stale = Pipeline(policy=module.LearntValue(), run_dir=tmp_path / "run", **reusing).fit()
+    assert stale.certificate.evaluation["mean_cost"] > 0
+    with pytest.raises(InputError, match="restart Python"):
+        stale.export(tmp_path / "bundle")
+    fresh = Pipeline(policy=reload(module).LearntValue(), run_dir=tmp_path / "run", **reusing).fit()
+    assert fresh.certificate.evaluation["mean_cost"] == 0
+    fresh.export(tmp_path / "bundle")

@@ -33,6 +33,19 @@ def test_objects_give_the_command_lines_run(trained, tmp_path):
     assert not (tmp_path / "wandb").exists()
 
 
+def test_pipeline_trains_again_once_its_folder_is_gone(tmp_path):
+    pipeline = Pipeline(
+        small_data(),
+        run_dir=tmp_path / "run",
+        trainer=TRAINER | {"max_epochs": 1},
+        completion=None,
+        policy="buy_everything",
+    )
+    first = pipeline.fit().certificate
+    shutil.rmtree(tmp_path / "run")
+    assert pipeline.fit().certificate == first
+
+
 def test_pipeline_takes_up_the_command_lines_run_and_refuses_another_config(run):
     cov = Pipeline(small_data(), run_dir=run, trainer=TRAINER, certification=Cov(a_min=0.5)).certify()
     assert "95% of the time" in cov.certificate.statement
