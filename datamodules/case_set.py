@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from routecert.datamodules.roles.masking import as_patterns
 from routecert.errors import InputError
+from routecert.readers.tables import canonical
 from routecert.store.files import hash_json
 from routecert.task import Source, SourceFormat, Task
 
@@ -69,7 +70,7 @@ class CaseSet:
         label: ArrayLike,
         unit: ArrayLike | None = None,
     ) -> "CaseSet":
-        """Cases from an array per source: (n, features), (n, channels, time) or more. NaN makes it absent.
+        """Cases from an array per source: (n,), (n, features), (n, channels, time) or more. NaN is absence.
 
         Args:
             sources: Their names, costs and prerequisites. The arrays give their shapes.
@@ -77,39 +78,24 @@ class CaseSet:
             label: (n,) each case's class, as a name or a whole number.
             unit: (n,) the patient or subject. Without it, the cases must be independent.
         """
-        classes, codes = np.unique(np.asarray(label), return_inverse=True)
-        case_id = np.arange(1, len(codes) + 1).astype(str)
-        units = case_id if unit is None else np.asarray(unit).astype(str)
-        arrays = [np.asarray(values.get(source.name, ()), dtype=np.float32) for source in sources]
-        for name, array in [("unit", units[..., None]), *zip((s.name for s in sources), arrays, strict=True)]:
-            if array.ndim < 2 or (len(array),) != codes.shape:
-                raise InputError(
-                    f"{name!r} has the shape {array.shape}, and the labels {codes.shape}. "
-                    "Give one row per case."
-                )
-        if "nan" in classes.astype(str) or "nan" in units:
-            raise InputError("A label or a unit is NaN. Give each case its own, or leave those cases out.")
-        shapes, rows = (
-            [array.shape[1:] for array in arrays],
-            [array.reshape(len(codes), -1) for array in arrays],
-        )
+        labels = _names("label", label)
+        case_id = np.arange(1, len(labels) + 1).astype(str)
+        units = case_id if unit is None else _names("unit", unit)
+        if len(units) != len(labels):
+            raise InputError(f"There are {len(units)} units and {len(labels)} labels. Give one row per case.")
+        for name in set(values) ^ {source.name for source in sources}:
+            raise InputError(f"{name!r} is in only one of `sources` and `values`. Give it in both.")
+        arrays = [_numbers(source.name, values[source.name], len(labels)) for source in sources]
+        shapes = [array.shape[1:] for array in arrays]
         forms = (SourceFormat({1: "vector", 2: "series"}.get(len(shape), "array"), shape) for shape in shapes)
-        task = Task(
-            tuple(replace(s, format=form) for s, form in zip(sources, forms, strict=True)),
-            tuple(map(str, classes)),
-        )
+        described = tuple(replace(source, format=form) for source, form in zip(sources, forms, strict=True))
+        task = Task(described, tuple(sorted(set(labels.tolist()), key=numbers_then_words)))
+        codes = np.array([task.classes.index(name) for name in labels.tolist()])
+        rows = [array.reshape(len(labels), -1) for array in arrays]
         present = as_patterns(np.stack([np.isfinite(row).all(axis=1) for row in rows], axis=1))
         joined = np.nan_to_num(np.concatenate(rows, axis=1), posinf=0, neginf=0)
-        return cls(
-            task,
-            joined,
-            hashlib.sha256(joined.tobytes()).hexdigest(),
-            side_by_side(shapes),
-            case_id,
-            units,
-            codes,
-            present,
-        )
+        digest = hashlib.sha256(joined.tobytes()).hexdigest()
+        return cls(task, joined, digest, side_by_side(shapes), case_id, units, codes, present)
 
     def __len__(self) -> int:
         return len(self.case_id)
@@ -140,3 +126,35 @@ def side_by_side(shapes: Sequence[Sequence[int]]) -> list[range]:
     """The columns of sources that are flattened and joined in order."""
     ends = np.cumsum([np.prod(shape, dtype=np.int64) for shape in shapes]).tolist()
     return [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def numbers_then_words(value: str) -> tuple[bool, float, str]:
+    """The key that orders class names."""
+    is_number = value.removeprefix("-").replace(".", "", 1).isdecimal()
+    return not is_number, float(value) if is_number else 0.0, value
+
+
+def _names(argument: str, given: ArrayLike) -> NDArray[np.str_]:
+    """Spelt as a file's names are, so that the units 7 and 7.0 are one."""
+    import pandas
+
+    values = np.asarray(given, dtype=object)
+    if values.ndim != 1:
+        raise InputError(f"`{argument}` has the shape {values.shape}. Give one value per case.")
+    names = ["" if pandas.isna(value) else canonical(str(value)) for value in values]
+    if "" in names:
+        raise InputError(f"Case {names.index('') + 1} has no {argument}. Give it one, or leave it out.")
+    return np.array(names, dtype=str)
+
+
+def _numbers(source: str, given: ArrayLike, n_cases: int) -> NDArray[np.float32]:
+    try:
+        with np.errstate(over="raise"):
+            array = np.asarray(given, dtype=np.float32)
+    except (TypeError, ValueError, FloatingPointError) as error:
+        raise InputError(f"Source {source!r} is no float32 array ({error}). Encode or rescale it.") from None
+    if array.shape[:1] != (n_cases,):
+        raise InputError(
+            f"Source {source!r} has the shape {array.shape}, for {n_cases} labels. Give one row per case."
+        )
+    return array[:, None] if array.ndim == 1 else array

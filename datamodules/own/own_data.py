@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from routecert.datamodules.case_set import NO_LABEL, CaseSet, side_by_side
+from routecert.datamodules.case_set import NO_LABEL, CaseSet, numbers_then_words, side_by_side
 from routecert.datamodules.io.caching import cached
 from routecert.datamodules.io.locating import find, given_folder, not_found
 from routecert.datamodules.own.layout import Layout
@@ -141,13 +141,13 @@ class OwnData(UnitDataModule):
     ) -> tuple[tuple[str, ...], NDArray[np.int64]]:
         """The class names, and each case's class from its position in `values`."""
         # Among numbers NA is a gap. Among words it may be a class.
-        words = [value for value in values if _sort_key(value)[0]]
+        words = [value for value in values if numbers_then_words(value)[0]]
         gaps = set(words) if all(word.lower() in _NOT_A_NUMBER for word in words) else set()
         if isinstance(self.classes, Mapping):
             named = {canonical(str(value)): str(name) for value, name in self.classes.items()}
-            named = {value: named[value] for value in sorted(named, key=_sort_key)}
+            named = {value: named[value] for value in sorted(named, key=numbers_then_words)}
         else:
-            listed = self.classes or sorted(set(values) - gaps, key=_sort_key)
+            listed = self.classes or sorted(set(values) - gaps, key=numbers_then_words)
             named = {canonical(str(value)): canonical(str(value)) for value in listed}
         spellings: dict[str, str] = {}
         for code, value in enumerate(values):
@@ -177,9 +177,3 @@ def _format(stored: Mapping[str, Any]) -> SourceFormat:
     categories = {column: tuple(values) for column, values in stored["categories"].items()}
     kind: Literal["vector", "series"] = "vector" if len(stored["shape"]) == 1 else "series"
     return SourceFormat(kind, tuple(stored["shape"]), tuple(stored["channels"]), categories)
-
-
-def _sort_key(value: str) -> tuple[bool, float, str]:
-    """Numbers in their order, then words."""
-    is_number = value.removeprefix("-").replace(".", "", 1).isdecimal()
-    return not is_number, float(value) if is_number else 0.0, value

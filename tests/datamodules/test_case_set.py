@@ -1,0 +1,49 @@
+"""Cases from a user's arrays."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from routecert.datamodules import CaseSet
+from routecert.errors import InputError
+from routecert.task import Source
+
+
+def from_arrays(**changes):
+    given = {"values": {"a": np.arange(8).reshape(4, 2)}, "label": [0, 1, 0, 1]} | changes
+    return CaseSet.from_arrays([Source("a")], **given)
+
+
+def test_spellings_of_one_unit_or_class_count_once():
+    cases = from_arrays(unit=[7, 7.0, " 7", 8], label=[10, 2.0, "2", 10.0])
+    assert cases.unit.tolist() == ["7", "7", "7", "8"]
+    assert cases.task.classes == ("2", "10")
+    assert cases.label.tolist() == [1, 0, 0, 1]
+
+
+def test_columns_of_a_frame_give_the_same_cases_as_arrays():
+    frame = pd.DataFrame({"a": [0.5, np.nan, 2, 3], "y": list("noon")}, index=[9, 3, 4, 1])
+    cases = from_arrays(values={"a": frame["a"]}, label=frame["y"])
+    arrays = from_arrays(values={"a": frame[["a"]].to_numpy()}, label=list("noon"))
+    assert cases.content_hash() == arrays.content_hash()
+    assert cases.present.tolist() == [1, 0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"unit": ["x", None, "y", None]}, "Case 2 has no unit"),
+        ({"unit": pd.array([1, 2, None, 4])}, "Case 3 has no unit"),
+        ({"unit": [1, 2, 3]}, "3 units and 4 labels"),
+        ({"label": ["x", "y", "x", float("nan")]}, "Case 4 has no label"),
+        ({"label": np.eye(4)}, r"`label` has the shape \(4, 4\)"),
+        ({"values": {"a": np.zeros(4), "b": np.zeros(4)}}, "'b' is in only one"),
+        ({"values": {}}, "'a' is in only one"),
+        ({"values": {"a": list("wxyz")}}, "'a' is no float32 array"),
+        ({"values": {"a": np.full(4, 1e60)}}, "overflow"),
+        ({"values": {"a": np.zeros((3, 2))}}, r"shape \(3, 2\), for 4 labels"),
+    ],
+)
+def test_bad_arrays_are_refused_with_the_cause(changes, message):
+    with pytest.raises(InputError, match=message):
+        from_arrays(**changes)
