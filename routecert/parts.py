@@ -32,10 +32,8 @@ class Part(Fingerprinted, BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            unknown = [name for name in values if name not in cls.model_fields]
-            refusal = (
-                f"{cls.__name__} has no option {', '.join(unknown)}. Change {option}, or set it to {{}}."
-            )
+            unknown = ", ".join(name for name in values if name not in cls.model_fields)
+            refusal = f"{cls.__name__} has no option {unknown}. Change {option}, or set it to {{}}."
             raise InputError(refusal if unknown else explain(error, option)) from None
 
     @classmethod
@@ -112,7 +110,7 @@ def is_class_path(name: str) -> bool:
 
 def name_of(kind: Any) -> str:
     """What a run stores for a class: our short name, or else the class path."""
-    return str(kind.name) if is_ours(kind) else class_path(kind)
+    return str(kind.name) if is_ours(kind) and "name" in vars(kind) else class_path(kind)
 
 
 def class_path(kind: type) -> str:
@@ -142,6 +140,8 @@ def find_class(option: str, name: str, base: Any, built_in: Mapping[str, type[Ki
         ) from None
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise InputError(f"{option} names {name}, which is no {base.__name__}. Subclass {class_path(base)}.")
+    if is_ours(kind) and built_in and kind not in built_in.values():
+        raise InputError(f"{option} names {name}, which is internal. Give one of {', '.join(built_in)}.")
     abstract = [name for name, held in vars(base).items() if getattr(held, "__isabstractmethod__", False)]
     require(f"the {base.__name__} of {option}", kind, abstract)
     return kind

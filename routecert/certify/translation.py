@@ -8,7 +8,7 @@ from routecert.certify.certifiers.baselines import GlobalCutoff
 from routecert.certify.certifiers.cov import Cov
 from routecert.certify.certifiers.risk import Risk, SplitRisk
 from routecert.certify.options import CertificationOptions
-from routecert.parts import find_class, is_ours, make_module
+from routecert.parts import find_class, is_class_path, make_module
 from routecert.task import Task
 
 _OWN_OPTIONS = ("n_starts", "split_fraction", "a_min")
@@ -47,7 +47,7 @@ def cell_rule_of(options: CertificationOptions, task: Task | None) -> cells.Cell
 def certifier_of(options: CertificationOptions) -> Certifier:
     """A class path is imported. Options that are set reach the certifier's fields of the same name."""
     kind = find_class("certification.kind", options.kind, Certifier, CERTIFIERS)
-    if not is_ours(kind):
+    if is_class_path(options.kind):
         replace(options, kind=kind.kind)  # refuses what its guarantee cannot be combined with
     elif options.cells == "global_cutoff":
         kind = GlobalCutoff

@@ -119,6 +119,13 @@ def encoding(encoder, source="xray"):
             lambda: {"certification": CertificationOptions.of(OwnSets(), scope="simultaneous")},
             "only with kind risk",
         ),
+        (
+            lambda: {
+                "certification": CertificationOptions(kind="routecert.certify.Cov", miss_cap={"worn": 0.1})
+            },
+            "only with kind risk",
+        ),
+        (lambda: {"certification": "routecert.certify.certifiers.baselines.GlobalCutoff"}, "is internal"),
         (lambda: encoding(NoForward()), "NoForward lacks `forward`"),
         (lambda: encoding(nn.Linear(8, 8)), "is no Encoder"),
         (lambda: encoding(TooWide()), r"TooWide.forward gave \(8, 16\)"),
