@@ -24,11 +24,8 @@ EmbeddingBatch = Sequence[Tensor]
 
 class _Embeddings(Dataset[EmbeddingBatch]):
     def __init__(self, cases: EmbeddedCases, repeats: int) -> None:
-        self.tensors, self.n, self.repeats = (
-            (cases.embeddings.cpu(), cases.present.cpu()),
-            len(cases),
-            repeats,
-        )
+        self.tensors = cases.embeddings.cpu(), cases.present.cpu()
+        self.n, self.repeats = len(cases), repeats
 
     def __len__(self) -> int:
         return self.n * self.repeats

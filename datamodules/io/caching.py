@@ -39,8 +39,7 @@ def fingerprint(files: Sequence[Path]) -> str:
         digest.update(f"{file.name}\0{stat.st_size}\0".encode())
         if by_content:
             with file.open("rb") as opened:
-                while block := opened.read(1 << 18):
-                    digest.update(block)
+                hashlib.file_digest(opened, lambda: digest)
         else:
             digest.update(f"{file.resolve()}\0{stat.st_mtime_ns}\0{stat.st_ctime_ns}".encode())
     return digest.hexdigest()

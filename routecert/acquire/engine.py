@@ -102,11 +102,11 @@ class Engine:
             raise InputError(f"{name}.choose must return a boolean tensor of (cases, sources).")
         needed = chosen.float() @ prerequisite_masks(self.task).to(self.device).float() > 0
         cost = cases.spent + (chosen * self.market.singles.costs).sum(dim=1)
+        limit = torch.inf if policy.budget is None else policy.budget * (1 + BUDGET_SLACK)
         faults = {
             "a source that is observed or unavailable": chosen & (cases.observed | ~cases.available),
             "a source without its prerequisites": needed & ~(cases.observed | chosen),
-            "more than the budget": cost
-            > (torch.inf if policy.budget is None else policy.budget) * (1 + BUDGET_SLACK),
+            "more than the budget": cost > limit,
         }
         for fault in (fault for fault, found in faults.items() if found.any()):
             raise InputError(f"{name}.choose bought {fault}. Choose among `market.singles.affordable(...)`.")

@@ -69,9 +69,8 @@ def fit_family(options: PolicyOptions, tuning: TuningCases) -> Iterator[tuple[st
     patterns = [task.parse_pattern(text) for text in options.continue_from]
     for member in _members(options):
         unfitted = policy_of(member)
-        with torch.random.fork_rng(
-            [device] if device.type == "cuda" else []
-        ):  # the same options must give the same policy
+        # The same options must give the same policy.
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(options.seed)
             policy = unfitted.fit(tuning)
         if not isinstance(policy, Policy) or policy.budget != unfitted.budget:
@@ -111,10 +110,8 @@ def across_budgets(
             [None] if policy.name in ("buy_nothing", "buy_everything") else budgets
         )
         variants += [replace(policy, budget=budget) for budget in limits]
-        if (
-            "max_mean_cost" in type(policy_of(policy)).model_fields
-            and policy.cutoff is policy.min_answered is None
-        ):
+        takes_an_aim = "max_mean_cost" in type(policy_of(policy)).model_fields
+        if takes_an_aim and policy.cutoff is None and policy.min_answered is None:
             variants += [replace(policy, max_mean_cost=budget) for budget in budgets]
     return variants
 

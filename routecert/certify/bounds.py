@@ -1,6 +1,7 @@
 """Exact binomial bounds, conformal ranks, and the numbers of cases that they need."""
 
 import math
+from bisect import bisect_right
 from fractions import Fraction
 from functools import lru_cache
 
@@ -40,11 +41,7 @@ def error_free_cases(alpha: float, level: float) -> int:
 
 def allowed_errors(n: int, alpha: float, level: float) -> int:
     """The most errors among `n` answers that still pass, or -1."""
-    low, high = -1, n
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if p_value(middle, n, alpha) <= level else (low, middle)
-    return low
+    return bisect_right(range(n), level, key=lambda errors: float(p_value(errors, n, alpha))) - 1
 
 
 @lru_cache(maxsize=4096)

@@ -105,6 +105,7 @@ def assemble(
         notes.append(
             f"The model gave no finite confidence for {failed} calibration cases. Such cases decline."
         )
+    stated = None if is_ours(type(certifier)) else guarantee_of(certifier, index.cell_rule, population)
     return Certificate(
         options,
         population,
@@ -115,9 +116,7 @@ def assemble(
         evaluation_metrics(index, entries, unseen) if len(unseen) else None,
         policy_index=chosen.position,
         notes=notes,
-        outside_guarantee=None
-        if is_ours(type(certifier))
-        else guarantee_of(certifier, index.cell_rule, population),
+        outside_guarantee=stated,
     )
 
 

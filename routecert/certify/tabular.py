@@ -196,10 +196,8 @@ def _outcomes(table: CaseTable, index: CellIndex, cell_names: list[str | None]) 
     def class_indices(name: str, absent: int) -> NDArray[np.int64]:
         return np.searchsorted(index.classes, columns[name]) if name in columns else np.full(n, absent)
 
-    pattern, prediction = (
-        np.searchsorted(index.patterns, columns["pattern"]),
-        class_indices("prediction", 0),
-    )
+    pattern = np.searchsorted(index.patterns, columns["pattern"])
+    prediction = class_indices("prediction", 0)
     return Outcomes(
         cell=index.cell_indices(cell_names, pattern, prediction),
         pattern=pattern,

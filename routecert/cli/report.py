@@ -64,9 +64,8 @@ def publish(
     """Say where the report is, and log it where the first run was logged."""
     print_line(f"Report: {report.page}. Tables and figures: {report.folder}{os.sep}")
     first, options = RunFolder(studies[0].runs[0].folder), dict[str, Any]()
-    with suppress(
-        OSError, yaml.YAMLError, KeyError, TypeError
-    ):  # a run of the user's own Trainer has neither
+    # A run of the user's own Trainer has neither file.
+    with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
         options |= yaml.safe_load(first.config.read_text(encoding="utf-8"))["wandb"]
     with suppress(OSError):
         options["group"] = (first.root / "wandb" / "group.txt").read_text(encoding="utf-8")

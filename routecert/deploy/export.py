@@ -25,9 +25,8 @@ def export(run: RunFolder, out: Path) -> str:
     certificate, family = load_run(run)
     if certificate.cell_rule.is_baseline:
         raise InputError(
-            f"{run.certificate} is of the {certificate.options.cells} baseline, "
-            "which guarantees nothing for any "
-            "pattern. Run `routecert certify` with certification.cells pattern first."
+            f"{run.certificate} is of the {certificate.options.cells} baseline, which guarantees nothing "
+            "for any pattern. Run `routecert certify` with certification.cells pattern first."
         )
     if found := mismatches(run, run.certificate):
         raise InputError(f"{run.certificate} fails `verify`: {found[0]}. Run `routecert certify` again.")

@@ -66,11 +66,8 @@ class FinishedStages:
                 # Every process must deploy the very same policy, whatever its own rounding would have tuned.
                 fitted = trainer.strategy.broadcast(router.tune(certification, [policy]))
                 family = router.route(fitted, ROUTED_ROLES, trainer.global_rank, trainer.world_size)
-                routed = (
-                    store_routed(run, family, [p.weights for _, p in fitted], key)
-                    if trainer.is_global_zero
-                    else []
-                )
+                if trainer.is_global_zero:
+                    routed = store_routed(run, family, [p.weights for _, p in fitted], key)
         if trainer.is_global_zero:
             provenance = {**self.provenance(policy, certification), **extra}
             certificate = issue_certificate(run, routed, certification, provenance)
@@ -96,12 +93,8 @@ class FinishedStages:
             | {name: version(name) for name in ("torch", "numpy", "scipy")},
         }
         if reference := self.stages[0].finished:
-            config = [
-                work.settings.data(for_training=False),
-                trained,
-                policy.to_json(),
-                certification.to_json(),
-            ]
+            data = work.settings.data(for_training=False)
+            config = [data, trained, policy.to_json(), certification.to_json()]
             provenance |= {"seed": reference.record["seed"], "config_hash": hash_json(config)}
         return provenance | ({"code": code} if (code := self._code(policy)) else {})
 

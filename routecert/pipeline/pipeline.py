@@ -148,9 +148,8 @@ class Pipeline:
         with self._working("test", []):
             for stage in (stage for stage in self._stages if stage.finished and stage.module):
                 # One device: a distributed sampler would count some cases twice.
-                metrics |= work.trainer(None, devices=1, strategy="auto").test(
-                    *stage.to_test(work), verbose=False
-                )[0]
+                trainer = work.trainer(None, devices=1, strategy="auto")
+                metrics |= trainer.test(*stage.to_test(work), verbose=False)[0]
             finite = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
             write_json(work.run.root / "metrics.json", finite)
         return metrics

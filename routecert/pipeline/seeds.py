@@ -28,11 +28,8 @@ class Seeds:
             raise InputError(
                 "A study retrains each seed, and a checkpoint is one model. Give one seed or none."
             )
-        self.certification, self._make_pipeline, self._settings = (
-            pipeline.certification,
-            make_pipeline,
-            pipeline.settings,
-        )
+        self.certification, self._settings = pipeline.certification, pipeline.settings
+        self._make_pipeline = make_pipeline
         stored, data = self._settings.stored, self._settings.data(for_training=False)
         trained = self._settings.training() | {"seed_everything": None}
         place = stored["data"]["init_args"].get("data_dir")

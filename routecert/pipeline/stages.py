@@ -76,11 +76,8 @@ class Stage(ABC):
         """Copy the finished model in if need be, and say where. A visitor never replaces the run's own."""
         assert self.finished is not None
         path, identity = work.run.model(self.name), self.finished.identity
-        if (
-            self.finished.path != path
-            and path.exists()
-            and FinishedModel.load(path, self.name).identity != identity
-        ):
+        is_taken = self.finished.path != path and path.exists()
+        if is_taken and FinishedModel.load(path, self.name).identity != identity:
             path = path.with_name(f"model-{identity[:16]}.ckpt")
         if work.is_main and not path.exists():
             with atomic_path(path) as partial:
@@ -109,9 +106,8 @@ class ReferenceStage(Stage):
 
     def __init__(self, given: object, checkpoint: str | Path | None) -> None:
         trains = given is None or type(given) is ReferenceModule
-        super().__init__(
-            (given or ReferenceModule()) if trains else None, None if trains else given, checkpoint
-        )
+        module, ready = (given or ReferenceModule(), None) if trains else (None, given)
+        super().__init__(module, ready, checkpoint)
 
     def model(self, work: Workspace) -> Any:
         return self.finished.reference(work.data.task) if self.finished else self.ready
@@ -160,10 +156,8 @@ class CompletionStage(Stage):
         # A run that needed no completions has none to lend. This one then trains its own, if it needs one.
         if checkpoint and not Path(checkpoint).exists() and reference.given:
             lender = run_folder.RunFolder(reference.given.path.absolute().parent.parent.parent)
-            if (
-                Path(checkpoint).absolute() == lender.model(self.name)
-                and not lender.checkpoints(self.name).exists()
-            ):
+            is_lenders = Path(checkpoint).absolute() == lender.model(self.name)
+            if is_lenders and not lender.checkpoints(self.name).exists():
                 print(f"{lender.root} has no completion model, so --completion_ckpt is not used.")
                 checkpoint = None
         super().__init__(module, None if trains else given, checkpoint)
@@ -190,10 +184,8 @@ class CompletionStage(Stage):
     def check(self, work: Workspace) -> list[Tensor]:
         if self.is_done:
             return self.model(work).draw_weights() if self.finished else []
-        sizes, ours = (
-            (len(work.data.task.sources), self.reference.embedding_size(work)),
-            is_ours(type(self.module)),
-        )
+        sizes = len(work.data.task.sources), self.reference.embedding_size(work)
+        ours = is_ours(type(self.module))
         with torch.device("meta") if ours else nullcontext():
             network: CompletionNetwork = make_module(
                 "make_network", self.module.make_network(*sizes), CompletionNetwork, {}
@@ -208,13 +200,8 @@ class CompletionStage(Stage):
         cases, tuning = work.embed(reference, "completion"), work.embed(reference, "tuning")
         module.build(work.data.task, cases.embeddings.shape[2])
         module.fit_normalisation(cases)
-        trainer = train(
-            work,
-            self.name,
-            module,
-            embedding_loader(cases, train=True),
-            embedding_loader(tuning, train=False),
-        )
+        loaders = embedding_loader(cases, train=True), embedding_loader(tuning, train=False)
+        trainer = train(work, self.name, module, *loaders)
         self.finished = finish(
             work, self.name, module, trainer, reference_hash=self.reference.weights_hash, on_demand=True
         )

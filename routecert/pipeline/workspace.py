@@ -62,12 +62,9 @@ class Workspace:
 
     def data_key(self) -> str | None:
         """Stands for what the loaders do beyond the split record, or is None where that is not known."""
-        code, has_objects = outside_code([self.data]), init_args(self.data)[1]
-        if (
-            not isinstance(self.data, Configured)
-            or None in code.values()
-            or (has_objects and not hasattr(self.data, "parsed_spec"))
-        ):
+        code = outside_code([self.data])
+        has_objects = init_args(self.data)[1] and not hasattr(self.data, "parsed_spec")
+        if has_objects or None in code.values() or not isinstance(self.data, Configured):
             return None
         return hash_json(self.settings.data(for_training=False) | code)
 
@@ -78,12 +75,13 @@ class Workspace:
     def trainer(self, stage: Stage | None, callbacks: Sequence[Callback] = (), **fixed: Any) -> Trainer:
         """A new Trainer for a stage, or with None a plain fp32 one that only shares the devices."""
         shared = self.trainers["trainer"] or {}
-        options = (
-            {**shared, **(self.trainers[f"{stage}_trainer"] or {})}
-            if stage
-            else {k: shared[k] for k in PLACEMENT if k in shared}
-        )
-        root = self.run.checkpoints(stage) if stage else self.run.root
+        if stage:
+            options, root = (
+                {**shared, **(self.trainers[f"{stage}_trainer"] or {})},
+                self.run.checkpoints(stage),
+            )
+        else:
+            options, root = {name: shared[name] for name in PLACEMENT if name in shared}, self.run.root
         own = {"default_root_dir": root, "logger": self.logger or False, "enable_checkpointing": bool(stage)}
         return make_trainer(options, callbacks, **own | fixed)
 

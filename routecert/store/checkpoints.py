@@ -13,12 +13,7 @@ from torch import Tensor
 from routecert.errors import InputError
 from routecert.networks.completion import CompletionNetwork
 from routecert.networks.reference import ReferenceNetwork
-from routecert.networks.weights import (
-    build_completion,
-    build_reference,
-    describe_network,
-    hash_tensors,
-)
+from routecert.networks.weights import build_completion, build_reference, describe_network, hash_tensors
 from routecert.run_folder import Stage
 from routecert.splits import SplitRecord
 from routecert.store.files import FORMAT_VERSION, atomic_path, check_format, hash_json
@@ -134,8 +129,7 @@ class FinishedModel:
                 if role != was and (both := set(units).intersection(current)):
                     raise InputError(
                         f"The checkpoint {self.path} saw the {splits.population.unit} {min(both)!r} "
-                        f"in the {was} "
-                        f"role, and this split gives it the {role} role. "
+                        f"in the {was} role, and this split gives it the {role} role. "
                         "Use the split that it was trained with."
                     )
 

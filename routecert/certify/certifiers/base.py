@@ -105,9 +105,8 @@ class Certifier(Part):
         entry = self.certify_cell(
             CellEvidence(blank, level, guide, own, cases.answer_cutoff, floor, floors, index.options.seed)
         )
-        is_entry = isinstance(entry, PatternEntry) and (entry.title, entry.alpha) == (
-            blank.title,
-            blank.alpha,
+        is_entry = (
+            isinstance(entry, PatternEntry) and entry.title == blank.title and entry.alpha == blank.alpha
         )
         if not is_entry or (floor and entry.lowest_probability < floor):
             raise InputError(

@@ -57,11 +57,8 @@ class SplitRisk(Risk):
 
     def _design(self, cell: CellEvidence) -> tuple[Ladder, Sample, float]:
         guide, tested, share = _divided(cell, self.split_fraction)
-        return (
-            best_single(guide, len(tested), cell.entry.alpha, cell.level, floors=cell.floors),
-            tested,
-            share,
-        )
+        ladder = best_single(guide, len(tested), cell.entry.alpha, cell.level, floors=cell.floors)
+        return ladder, tested, share
 
 
 def _divided(cell: CellEvidence, guiding: float) -> tuple[Sample, Sample, float]:
