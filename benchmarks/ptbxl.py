@@ -3,7 +3,7 @@
     python benchmarks/ptbxl.py RUN... [--plot docs/ptbxl-frontier.png] [--replay]
 
 Every setting uses the same models, and the same 50 redraws of folds 9 and 10. No run is changed. The
-paper's policy needs a completion model, which `fit --config ptbxl_paper --certify false` adds to a run.
+paper's policy needs a completion model, and docs/ptbxl.md says how to add one to a run.
 """
 
 import argparse

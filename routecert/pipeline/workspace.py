@@ -75,13 +75,10 @@ class Workspace:
     def trainer(self, stage: Stage | None, callbacks: Sequence[Callback] = (), **fixed: Any) -> Trainer:
         """A new Trainer for a stage, or with None a plain fp32 one that only shares the devices."""
         shared = self.trainers["trainer"] or {}
+        options = {name: shared[name] for name in PLACEMENT if name in shared}
         if stage:
-            options, root = (
-                {**shared, **(self.trainers[f"{stage}_trainer"] or {})},
-                self.run.checkpoints(stage),
-            )
-        else:
-            options, root = {name: shared[name] for name in PLACEMENT if name in shared}, self.run.root
+            options = {**shared, **(self.trainers[f"{stage}_trainer"] or {})}
+        root = self.run.checkpoints(stage) if stage else self.run.root
         own = {"default_root_dir": root, "logger": self.logger or False, "enable_checkpointing": bool(stage)}
         return make_trainer(options, callbacks, **own | fixed)
 

@@ -105,10 +105,8 @@ class Certifier(Part):
         entry = self.certify_cell(
             CellEvidence(blank, level, guide, own, cases.answer_cutoff, floor, floors, index.options.seed)
         )
-        is_entry = (
-            isinstance(entry, PatternEntry) and entry.title == blank.title and entry.alpha == blank.alpha
-        )
-        if not is_entry or (floor and entry.lowest_probability < floor):
+        is_entry = isinstance(entry, PatternEntry) and entry.title == blank.title
+        if not is_entry or entry.alpha != blank.alpha or (floor and entry.lowest_probability < floor):
             raise InputError(
                 f"{type(self).__name__}.certify_cell gave no entry for {blank.title} that keeps its caps. "
                 "Return `cell.verdict(tests)`."
