@@ -16,7 +16,7 @@ from routecert.networks.embedding import EmbeddedCases, encode_present
 from routecert.networks.encoders.base import Encoder, ReferenceShape
 from routecert.networks.reference import ReferenceNetwork
 from routecert.protocols import Batch
-from routecert.ranges import BelowOne, Count, NotNegative, Positive
+from routecert.ranges import BelowOne, Count, NotNegative, Positive, Whole
 from routecert.task import Task
 
 DROPOUT_DRAWS = 4  # masks per case and step; the head is cheap beside the encoders
@@ -39,6 +39,7 @@ class ReferenceModule(StageModule):
         learning_rate: Positive = 5e-3,
         weight_decay: NotNegative = 0.05,
         encoders: dict[str, str | dict[str, Any] | Encoder] | None = None,
+        min_steps: Whole = 0,
     ) -> None:
         """The reference model.
 
@@ -53,12 +54,13 @@ class ReferenceModule(StageModule):
             weight_decay: AdamW's weight decay.
             encoders: By source name, an encoder in place of the one that its format picks: vector, series,
                 ecg, or the class path of your own `Encoder`, alone or with `init_args`.
+            min_steps: The fewest optimiser steps. A small data set gets more epochs, to reach them.
         """
         super().__init__()
-        self.save_hyperparameters(logger=False, ignore="encoders")
+        self.save_hyperparameters(logger=False, ignore=["encoders", *["min_steps"] * (min_steps == 0)])
         self.check_options()
         self.shape = ReferenceShape(encoder_width, embedding_size, hidden_size, dropout)
-        self.encoders = encoders
+        self.encoders, self.min_steps = encoders, min_steps
         self.source_dropout, self.extra_target_weight = source_dropout, extra_target_weight
 
     def build(self, task: Task, n_extra_targets: int = 0) -> None:

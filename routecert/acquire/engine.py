@@ -48,6 +48,11 @@ class Engine:
         floats = GPU_BLOCK_FLOATS if self.device.type == "cuda" else CPU_BLOCK_FLOATS
         self._block_floats = floats // predictor.versions
 
+    def for_policy(self, policy: Policy) -> "Engine":
+        """An engine with the policy's own models, if it has any."""
+        predictor = policy.predictor(self.task, self.predictor)
+        return self if predictor is self.predictor else Engine(self.task, predictor)
+
     def state(
         self,
         embeddings: Tensor,
@@ -115,7 +120,7 @@ class Engine:
     def route(
         self, policy: Policy, embeddings: Tensor, start: Tensor, available: Tensor, key: Tensor
     ) -> Routes:
-        """Route n cases, given true embeddings (n, M, E), masks (n, M) and `case_keys` (n,)."""
+        """Route n cases, given the predictor's `inputs` (n, M, E), masks (n, M) and `case_keys` (n,)."""
         n, n_sources = start.shape
         routes = Routes(
             groups=key.new_zeros(n, n_sources),
@@ -149,7 +154,7 @@ class Engine:
             chosen = self.decide(policy, cases)
             into.terminal[rows] = to_patterns(observed)
             into.spent[rows] = cases.spent
-            into.probabilities[rows] = cases.probabilities
+            into.probabilities[rows] = self.predictor.served(cases.probabilities, observed)
             into.residual_size[rows] = cases.residual_size
             buying = chosen.any(dim=1).nonzero()[:, 0]
             if not len(buying):

@@ -12,8 +12,13 @@ from routecert.task import Task
 POLICY_NAMES = (
     "look_ahead", "greedy", "open_loop", "replan", "information_gain",
     "random", "fixed_order", "stop_on_confidence", "buy_nothing", "buy_everything",
+    "planner", "best_subset", "learned_greedy",
 )  # fmt: skip
 STOP_OPTIONS = ("cutoff", "max_mean_cost", "min_answered")
+_TAKEN_BY = {
+    "policy.max_mean_cost": ("planner", "best_subset", "learned_greedy"),
+    "policy.min_answered": ("planner", "best_subset"),
+}
 MAX_FAMILY = 4096
 
 
@@ -23,8 +28,8 @@ class PolicyOptions(Stored):
 
     Attributes:
         name: The rule that picks the next sources: look_ahead, greedy, open_loop, replan, information_gain,
-            random, fixed_order, stop_on_confidence, buy_nothing, buy_everything, or the class path of
-            your own `Policy`.
+            random, fixed_order, stop_on_confidence, buy_nothing, buy_everything, planner, best_subset,
+            learned_greedy, or the class path of your own `Policy`.
         budget: The most that one case may pay, mandatory sources included. No limit if null.
         completions: K, the completions behind each prediction and residual set.
         hypotheticals: J, the imagined versions of each candidate group.
@@ -34,8 +39,8 @@ class PolicyOptions(Stored):
             missing embeddings at zero, and needs one trained with `reference.source_dropout`.
         cutoff: For stop_on_confidence, the confidence that stops buying. If null, tuning data chooses a
             cutoff per step, for the most answers or for the aim below.
-        max_mean_cost: For stop_on_confidence, aim at the most answers within this mean cost.
-        min_answered: For stop_on_confidence, aim at the least cost that answers this share.
+        max_mean_cost: For the planner or stop_on_confidence, aim at the most answers within this mean cost.
+        min_answered: For the same two, aim at the least cost that answers this share.
         family_cutoffs: Route one stop_on_confidence policy per cutoff, for calibration to choose from.
         family_budgets: Route one policy per budget, for calibration to choose from.
         continue_from: Patterns at which buying on is an option. Each doubles the family.
@@ -64,10 +69,11 @@ class PolicyOptions(Stored):
         rules += ["policy.family_cutoffs"] * bool(self.family_cutoffs)
         if len(rules) > 1:
             raise InputError(f"{' and '.join(rules)} each decide when to stop. Set all but one to null.")
-        if rules and self.name != "stop_on_confidence" and not is_class_path(self.name):
+        takers = ("stop_on_confidence", *_TAKEN_BY.get("".join(rules), ()))
+        if rules and self.name not in takers and not is_class_path(self.name):
             raise InputError(
                 f"{rules[0]} has no effect on the {self.name} policy. "
-                "Set it to null, or set policy.name to stop_on_confidence."
+                f"Set it to null, or set policy.name to {' or '.join(takers[:2])}."
             )
         if self.budget is not None and self.family_budgets:
             raise InputError(

@@ -49,6 +49,14 @@ class Predictor:
         sizes = torch.where(observed.all(dim=1), 1, sizes)
         return probabilities.masked_fill(failed[:, None], torch.nan), sizes.masked_fill(failed, 0)
 
+    def inputs(self, embeddings: Tensor, values: Tensor) -> Tensor:
+        """What it reads of each source, (n, M, any), given the embeddings and `plain_values`."""
+        return embeddings
+
+    def served(self, probabilities: Tensor, observed: Tensor) -> Tensor:
+        """The scores that the certificate's cutoffs apply to, where cases end."""
+        return probabilities
+
     def imagine(self, embeddings: Tensor, observed: Tensor) -> Tensor:
         """J versions of each whole case, (n, J, M, E). Every candidate group takes its values from these."""
         raise InputError(_NO_COMPLETIONS)

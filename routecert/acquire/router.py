@@ -74,13 +74,20 @@ class Router:
                 break
         return EmbeddedCases.join(parts)
 
+    def _training_cases(self, role: Role) -> EmbeddedCases:
+        batches = tqdm(self.data.loader(role), f"Embedding {role} cases", delay=1, disable=not self.progress)
+        return embed(self.reference, self.data.task, batches, self.engine.device)
+
     def tune(self, certification: CertificationOptions, variants: Sequence[PolicyOptions]) -> list[Fitted]:
         """Fit each variant's policies on the tuning role. Variants share this router's noise bank."""
         cases, family = self.tuning_cases(), []
-        tuning = TuningCases(self.engine, cases, certification, len(self.data.splits.case_ids["calibration"]))
+        n_calibration = len(self.data.splits.case_ids["calibration"])
+        tuning = TuningCases(self.engine, cases, certification, n_calibration, self._training_cases)
         for options in tqdm(variants, "Tuning the policy", unit="policy", disable=not self.progress):
             for label, fitted, answer_cutoff in fit_family(options, tuning):
                 settings = {"rule": fitted.to_json(), **self._chance, "confidence": self.options.confidence}
+                if fitted.has_own_models:
+                    settings = {"rule": settings["rule"], "seed": self.options.seed, "confidence": "direct"}
                 # Only what is stored can be served, so only that is routed.
                 policy = policy_from_json(fitted.to_json(), fitted.weights).to(torch.device("cpu"))
                 if not is_ours(type(policy)):
@@ -91,13 +98,12 @@ class Router:
     def _check_case_by_case(self, policy: Policy, cases: EmbeddedCases) -> None:
         """A live case comes alone, and must take the route that it took in calibration's batches."""
         keys = case_keys(cases.case_id, self.options.seed).to(self.engine.device)
-        inputs = [
-            part[: 10 * _REPLAYED_CASES] for part in (cases.embeddings, cases.start, cases.available, keys)
-        ]
-        together = self.engine.route(policy, *inputs).groups[:_REPLAYED_CASES]
+        engine = self.engine.for_policy(policy)
+        known = engine.predictor.inputs(cases.embeddings, cases.values)
+        inputs = [part[: 10 * _REPLAYED_CASES] for part in (known, cases.start, cases.available, keys)]
+        together = engine.route(policy, *inputs).groups[:_REPLAYED_CASES]
         alone = [
-            self.engine.route(policy, *(part[[row]] for part in inputs)).groups
-            for row in range(len(together))
+            engine.route(policy, *(part[[row]] for part in inputs)).groups for row in range(len(together))
         ]
         if (n_moved := int((torch.cat(alone) != together).any(dim=1).sum())) > 1:  # one may be a near-tie
             raise InputError(
@@ -116,6 +122,7 @@ class Router:
     ) -> list[RoutedCases]:
         """Route the roles under each policy. Processes take whole blocks in turn, so none is padded."""
         policies = [(record, policy.to(self.engine.device)) for record, policy in fitted]
+        engines = [self.engine.for_policy(policy) for _, policy in policies]
         expected = {role: self.data.splits.case_ids.get(role, ()) for role in roles}
         blocks = (
             (role, index, batches)
@@ -133,8 +140,8 @@ class Router:
                 cases = self._embed(role, index, batches)
                 keys = case_keys(cases.case_id, self.options.seed).to(self.engine.device)
                 own.append((place, []))
-                for record, policy in policies:
-                    own[-1][1].append(self._route_block(record, policy, role, cases, keys))
+                for (record, policy), engine in zip(policies, engines, strict=True):
+                    own[-1][1].append(self._route_block(engine, record, policy, role, cases, keys))
                     bar.update(len(cases))
         everyone = [own] * world_size
         if world_size > 1:
@@ -177,9 +184,16 @@ class Router:
         return cases
 
     def _route_block(
-        self, record: PolicyRecord, policy: Policy, role: Role, cases: EmbeddedCases, keys: torch.Tensor
+        self,
+        engine: Engine,
+        record: PolicyRecord,
+        policy: Policy,
+        role: Role,
+        cases: EmbeddedCases,
+        keys: torch.Tensor,
     ) -> RoutedCases:
-        routes = self.engine.route(policy, cases.embeddings, cases.start, cases.available, keys)
+        known = engine.predictor.inputs(cases.embeddings, cases.values)
+        routes = engine.route(policy, known, cases.start, cases.available, keys)
         arrays = {field.name: getattr(routes, field.name).cpu().numpy() for field in fields(routes)}
         return RoutedCases(
             task=self.data.task,

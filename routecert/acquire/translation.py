@@ -11,7 +11,9 @@ from routecert.acquire.options import STOP_OPTIONS, PolicyOptions
 from routecert.acquire.policies.base import Policy
 from routecert.acquire.policies.controls import BuyNothing, Random
 from routecert.acquire.policies.gain import Greedy, InformationGain, LookAhead, OpenLoop, Replan
+from routecert.acquire.policies.learned_greedy import LearnedGreedy
 from routecert.acquire.policies.ordered import BuyEverything, FixedOrder, StopOnConfidence
+from routecert.acquire.policies.planned import BestSubset, Planner
 from routecert.acquire.tuning import TuningCases
 from routecert.errors import InputError
 from routecert.parts import find_class, make_module
@@ -22,6 +24,7 @@ POLICIES: dict[str, type[Policy]] = {
     for policy in (
         *(LookAhead, Greedy, OpenLoop, Replan, InformationGain),
         *(Random, FixedOrder, StopOnConfidence, BuyNothing, BuyEverything),
+        *(Planner, BestSubset, LearnedGreedy),
     )
 }
 
@@ -60,7 +63,8 @@ def options_of(policy: str | Policy | PolicyOptions, *, direct: bool) -> PolicyO
 
 
 def needs_completions(options: PolicyOptions) -> bool:
-    return policy_of(options).needs_completions or not options.is_direct
+    policy = policy_of(options)
+    return policy.needs_completions or not (options.is_direct or policy.has_own_models)
 
 
 def fit_family(options: PolicyOptions, tuning: TuningCases) -> Iterator[tuple[str, Policy, float | None]]:

@@ -1,17 +1,24 @@
-"""What a policy may be fitted on: the tuning role alone, so that it stays blind to calibration."""
+"""What a policy may be fitted on: the tuning and training roles, so that it is blind to calibration."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from routecert.acquire.engine import Engine
+from routecert.acquire.planning.cases import TRAINING_ROLES, planning_cases
+from routecert.acquire.planning.heads import Heads
+from routecert.acquire.policies.base import Policy
 from routecert.acquire.state import CaseState
 from routecert.certify import CertificationOptions
 from routecert.errors import InputError
 from routecert.networks.embedding import EmbeddedCases
 from routecert.networks.masks import to_masks
 from routecert.networks.precision import full_precision
+from routecert.networks.reference import ReferenceNetwork
+from routecert.networks.weights import hash_tensors
+from routecert.splits import Role
 
 
 class TuningCases:
@@ -25,8 +32,14 @@ class TuningCases:
     """
 
     def __init__(
-        self, engine: Engine, cases: EmbeddedCases, certification: CertificationOptions, n_calibration: int
+        self,
+        engine: Engine,
+        cases: EmbeddedCases,
+        certification: CertificationOptions,
+        n_calibration: int,
+        training: Callable[[Role], EmbeddedCases] | None = None,
     ) -> None:
+        self._cases, self._training, self._heads = cases, training, dict[int, Heads]()
         self.engine, self.task = engine, engine.task
         self.certification, self.n_calibration = certification, n_calibration
         target: Tensor = getattr(cases, certification.target)
@@ -49,6 +62,27 @@ class TuningCases:
         key = torch.zeros_like(self.target)
         with full_precision(self.engine.device):
             return self.engine.state(self._embeddings, observed, self.available, self.start, key, 0)
+
+    def mean_cost(self, policy: Policy) -> float:
+        """What the tuning cases would pay under a fitted policy that draws on no chance."""
+        engine, cases = self.engine.for_policy(policy), self._cases
+        known = engine.predictor.inputs(cases.embeddings, cases.values)
+        routes = engine.route(policy, known, cases.start, cases.available, torch.zeros_like(cases.label))
+        return float(routes.spent.mean())
+
+    def heads(self) -> Heads:
+        """Models for any pattern, which learn from the training roles. Policies of one seed share them."""
+        seed, reference = torch.initial_seed(), self.engine.predictor.reference
+        if isinstance(reference, ReferenceNetwork):  # so that a study's seeds vary these models too
+            seed += int(hash_tensors(reference.state_dict())[:8], 16)
+        if seed not in self._heads:
+            if self._training is None:
+                raise InputError("This policy learns from the training roles. Fit it through a `Pipeline`.")
+            roles = [*map(self._training, TRAINING_ROLES), self._cases]
+            random = torch.Generator(self.engine.device).manual_seed(seed)
+            cases = planning_cases(self.task, reference, roles, self.certification.targets_label, random)
+            self._heads[seed] = Heads(cases, reference, seed)
+        return self._heads[seed]
 
     @cached_property
     def best_order(self) -> tuple[int, ...]:

@@ -18,6 +18,7 @@ from routecert.deploy.steps import Acquire, Answer, Decline
 from routecert.errors import InputError
 from routecert.networks.embedding import encode_source
 from routecert.networks.masks import to_masks, to_patterns
+from routecert.networks.plain_values import plain_values
 from routecert.networks.precision import full_precision
 from routecert.networks.weights import build_completion, build_reference, hash_tensors
 from routecert.parts import imports_refused, outside_code
@@ -59,7 +60,7 @@ class Bundle:
                     f"The file that defines {name} has changed since it was certified, so the certificate "
                     "does not cover it. Restore that file, or certify and export again."
                 )
-        self._engine = Engine(self.task, predictor)
+        self._engine = Engine(self.task, predictor).for_policy(self._policy)
         self._starts = [self.task.parse_pattern(name) for name in self.certificate.starts]
         self._always_available, self._can_buy = manifest["always_available"], manifest["can_buy"]
 
@@ -122,13 +123,17 @@ class Bundle:
                 for index in task.members(wanted):
                     embeddings[:, index] = encode_source(self._reference, task, index, values)
                 observed |= wanted
-                case = self._engine.state(
-                    embeddings, self._mask(observed), available, start_mask, key, len(groups)
-                )
+                seen, predictor = self._mask(observed), self._engine.predictor
+                known = embeddings
+                if self._policy.has_own_models:
+                    known = predictor.inputs(embeddings, plain_values(task, values, seen))
+                case = self._engine.state(known, seen, available, start_mask, key, len(groups))
                 groups.append(wanted)
                 wanted, spent = int(to_patterns(self._engine.decide(self._policy, case))), float(case.spent)
                 if not wanted:
-                    return self._conclude(groups, spent, case.probabilities[0].tolist())
+                    return self._conclude(
+                        groups, spent, predictor.served(case.probabilities, seen)[0].tolist()
+                    )
 
     def _conclude(self, groups: list[int], cost: float, probabilities: list[float]) -> Answer | Decline:
         decision = self.certificate.decide(groups[0], sum(groups), probabilities)

@@ -10,6 +10,7 @@ from torch import Tensor
 from routecert.cases import NO_TARGET
 from routecert.errors import InputError
 from routecert.networks.masks import prerequisite_masks, to_masks
+from routecert.networks.plain_values import plain_values
 from routecert.networks.precision import full_precision
 from routecert.protocols import Batch, ReferenceModel
 from routecert.task import Task
@@ -44,6 +45,7 @@ class EmbeddedCases:
     """n cases with each present source encoded once, for every policy to share."""
 
     embeddings: Tensor  # (n, M, E), zero where not present
+    values: Tensor  # (n, any) what `plain_values` gives
     start: Tensor  # (n, M) bool
     available: Tensor  # (n, M) bool
     present: Tensor  # (n, M) bool
@@ -58,7 +60,7 @@ class EmbeddedCases:
 
     @classmethod
     def join(cls, parts: Sequence["EmbeddedCases"]) -> "EmbeddedCases":
-        tensors = ("embeddings", "start", "available", "present", "reference", "label")
+        tensors = ("embeddings", "values", "start", "available", "present", "reference", "label")
         return cls(
             **{name: torch.cat([getattr(part, name) for part in parts]) for name in tensors},
             case_id=[case for part in parts for case in part.case_id],
@@ -88,6 +90,7 @@ def _embed_batch(reference: ReferenceModel, task: Task, batch: Batch, device: to
     has_target = present.all(dim=1) & logits.softmax(dim=1).isfinite().all(dim=1)
     return EmbeddedCases(
         embeddings=embeddings,
+        values=plain_values(task, sources, present),
         start=batch["observed"].to(device),
         available=batch["available"].to(device),
         present=present,

@@ -19,3 +19,8 @@ def prerequisite_masks(task: Task) -> Tensor:
     """(M, M) booleans: row i holds source i and all that it requires."""
     count = len(task.sources)
     return to_masks(torch.tensor([task.with_prerequisites(1 << i) for i in range(count)]), count)
+
+
+def without_orphans(task: Task, masks: Tensor) -> Tensor:
+    """Drop from masks (..., M) each source that lacks a prerequisite."""
+    return (~masks).float() @ prerequisite_masks(task).to(masks.device).float().T == 0

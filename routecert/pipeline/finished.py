@@ -14,6 +14,7 @@ from routecert.acquire.options import PolicyOptions
 from routecert.acquire.router import Router, routing_device
 from routecert.acquire.translation import policy_of
 from routecert.certify import Certificate, CertificationOptions, issue_certificate
+from routecert.certify.rehearsal import rehearse
 from routecert.networks.precision import ready_to_route
 from routecert.parts import outside_code
 from routecert.pipeline.identity import behaviour, identity
@@ -23,7 +24,6 @@ from routecert.run_folder import STAGES
 from routecert.splits import ROUTED_ROLES, keep_splits
 from routecert.store.files import hash_json, write_json
 from routecert.store.routed import find_routed, store_routed
-from routecert.study.rehearsal import rehearse
 from routecert.tracking.runs import forgiving, log_certificate
 
 
@@ -43,7 +43,8 @@ class FinishedStages:
 
     def rehearse(self, policy: PolicyOptions, certification: CertificationOptions) -> None:
         with self.router(policy, self.work.device) as router:
-            metrics = rehearse(router.route(router.tune(certification, [policy]), ["tuning"]), certification)
+            family = router.route(router.tune(certification, [policy]), ["tuning"])
+        metrics = rehearse(family, certification, len(self.work.data.splits.case_ids["calibration"]))
         write_json(self.work.run.root / "tuning.json", metrics)
         if self.work.logger:
             self.work.logger.log_metrics({f"tuning/{name}": value for name, value in metrics.items()})

@@ -100,6 +100,7 @@ class Settings:
             for key in after
             if key not in moot
             for change in _differences(before[key], after[key], key)
+            if change.partition(" ")[0] not in moot
         )
         return "; ".join(islice(found, 3))
 

@@ -6,7 +6,7 @@ import lightning
 
 from routecert.acquire.estimate import check_routing
 from routecert.acquire.options import PolicyOptions
-from routecert.acquire.translation import needs_completions
+from routecert.acquire.translation import needs_completions, policy_of
 from routecert.errors import InputError
 from routecert.pipeline.stages import CompletionStage, ReferenceStage, Stage
 from routecert.pipeline.workspace import Workspace
@@ -40,6 +40,7 @@ class StageList:
         """Take the run's finished models, and refuse a run of another config."""
         # Outside `fit`, the trainers and the sizes of a model that is replaced are moot.
         moot = [f"{stage.name}_trainer" for stage in self] + [stage.name for stage in self if stage.given]
+        moot.append("reference.min_steps")  # so that `certify --config auto` suits any run
         for stage in self:
             if stage.given:  # a reused model keeps the settings that it was trained with
                 work.settings.stored[stage.name] = stage.given.record["settings"][stage.name]
@@ -64,7 +65,7 @@ class StageList:
         for model in filter(None, (stage.finished for stage in self)):
             model.check_data(task, splits)
         dropout = (work.settings.stored["reference"] or {}).get("source_dropout")
-        if dropout == 0 and any(policy.is_direct for policy in policies):
+        if dropout == 0 and any(p.is_direct and not policy_of(p).has_own_models for p in policies):
             raise InputError(
                 "policy.confidence is direct, but the reference model never learns to do without a source. "
                 "Set policy.confidence to completions, or train with reference.source_dropout above 0."

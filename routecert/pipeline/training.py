@@ -1,5 +1,6 @@
 """Training one model, resumed from its own folder."""
 
+import math
 from typing import Any
 
 import lightning
@@ -16,6 +17,7 @@ from routecert.run_folder import Stage
 from routecert.store.checkpoints import FinishedModel, read_checkpoint
 
 Module = ReferenceModule | CompletionModule
+_FEW_STEPS = 200
 
 
 def train(
@@ -30,10 +32,17 @@ def train(
         f"Resuming the {stage} model after epoch {epoch + 1}" if resuming else f"Training the {stage} model"
     )
     best = KeepBest(f"{stage}/tuning_loss")
+    longer = _lengthened(work, stage, module, len(cases))
     # Unmonitored, since a monitored checkpoint only advances when the loss improves.
-    latest = ModelCheckpoint(folder, "last", save_on_train_epoch_end=True, enable_version_counter=False)
+    latest = ModelCheckpoint(
+        folder,
+        "last",
+        save_on_train_epoch_end=True,
+        enable_version_counter=False,
+        every_n_epochs=longer.get("check_val_every_n_epoch"),
+    )
     loggers = [CSVLogger(folder, "curves"), *([work.logger] if work.logger else [])]
-    trainer = work.trainer(stage, [best, latest], logger=loggers)
+    trainer = work.trainer(stage, [best, latest], logger=loggers, **longer)
     trainer.fit(module, cases, tuning, ckpt_path=last if resuming else None, weights_only=True)
     # The last epoch may fall between two scheduled validations.
     trainer.validate(module, tuning, verbose=False)
@@ -47,6 +56,33 @@ def train(
     if work.logger and best.weights:
         work.logger.log_metrics({best.monitor: best.loss})
     return trainer
+
+
+def _lengthened(work: Workspace, stage: Stage, module: Module, n_batches: int) -> dict[str, int]:
+    """Trainer options that reach the module's `min_steps`, with about as many validations as before."""
+    if not isinstance(module, ReferenceModule):
+        return {}
+    trainer = work.trainer(stage)
+    epochs, per_epoch = (
+        trainer.max_epochs or 0,
+        math.ceil(n_batches / trainer.world_size / trainer.accumulate_grad_batches),
+    )
+    if epochs < 1 or trainer.max_steps > 0:
+        return {}
+    if epochs * per_epoch >= module.min_steps:
+        if epochs * per_epoch < _FEW_STEPS:
+            work.say(
+                f"It gets only {epochs * per_epoch} optimiser steps, which is seldom enough. "
+                "Set reference.min_steps, as --config auto does."
+            )
+        return {}
+    times = math.ceil(module.min_steps / (epochs * per_epoch))
+    work.say(f"It gets {epochs * times} epochs, to reach {module.min_steps} optimiser steps.")
+    return {
+        "max_epochs": epochs * times,
+        "check_val_every_n_epoch": (trainer.check_val_every_n_epoch or 1) * times,
+        "enable_progress_bar": False,
+    }
 
 
 def finish(

@@ -7,7 +7,7 @@ import numpy as np
 from routecert.acquire.options import PolicyOptions
 from routecert.cases import NO_TARGET, RoutedCases
 from routecert.certify import Certificate
-from routecert.study.rehearsal import rehearse
+from routecert.certify.rehearsal import rehearse
 
 
 def comparison_row(options: PolicyOptions, cases: RoutedCases, certificate: Certificate) -> dict[str, Any]:
@@ -15,6 +15,7 @@ def comparison_row(options: PolicyOptions, cases: RoutedCases, certificate: Cert
     labelled = evaluation.take(evaluation.label != NO_TARGET)
     aimed = options.max_mean_cost is not None
     metrics = ("answered_fraction", "mean_cost", "selective_risk", "worst_pattern_risk")
+    forecast = rehearse([cases.of_role("tuning")], certificate.options, certificate.calibration["n_cases"])
     return {
         "policy": f"{options.name} (mean cost)" if aimed else options.name,
         "budget": options.max_mean_cost if aimed else options.budget,
@@ -25,5 +26,5 @@ def comparison_row(options: PolicyOptions, cases: RoutedCases, certificate: Cert
         "resolved_fraction": float((evaluation.residual_size == 1).mean())
         if "bank" in cases.policy.settings
         else None,
-        **{f"tuning_{name}": value for name, value in rehearse([cases], certificate.options).items()},
+        **{f"tuning_{name}": value for name, value in forecast.items()},
     }

@@ -16,6 +16,7 @@ from routecert.errors import InputError
 from routecert.networks.weights import hash_tensors
 from routecert.parts import Part, name_of
 from routecert.ranges import NotNegative
+from routecert.task import Task
 
 if TYPE_CHECKING:
     from routecert.acquire.tuning import TuningCases
@@ -26,6 +27,7 @@ class Policy(Part):
 
     Attributes:
         needs_completions: Whether it reads the residual set, or asks the predictor to imagine.
+        has_own_models: Whether it predicts with models in its `weights`, whatever `policy.confidence` is.
         reads_key: Whether it reads the cases' keys, which are its only source of chance.
         budget: The most that one case may pay.
         continue_at: Patterns at which it buys the cheapest source where it would otherwise stop.
@@ -33,6 +35,7 @@ class Policy(Part):
     """
 
     needs_completions: ClassVar[bool] = True
+    has_own_models: ClassVar[bool] = False
     reads_key: ClassVar[bool] = False
     budget: NotNegative | None = None
     continue_at: tuple[int, ...] = ()
@@ -49,6 +52,10 @@ class Policy(Part):
     def fit(self, tuning: "TuningCases") -> Self:
         """The policy to deploy, given the tuning cases. Return `self.changed(...)` with what was learnt."""
         return self
+
+    def predictor(self, task: Task, plain: Predictor) -> Predictor:
+        """What predicts for it, given the run's own models."""
+        return plain
 
     def tuned_to(self) -> tuple[str, ...]:
         """The certification options that `fit` reads, so that changing them routes again."""

@@ -1,0 +1,6 @@
+# Overlay for any data: plan a small menu of patterns for the certificate, with a model made for each.
+reference:
+  min_steps: 1000
+policy:
+  name: planner
+  confidence: direct

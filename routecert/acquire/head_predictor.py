@@ -1,0 +1,59 @@
+"""Predicting with a policy's own models: a specialist where it has one, and the shared head elsewhere."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from routecert.acquire.predictor import Predictor
+from routecert.networks.masks import to_patterns
+from routecert.networks.plain_values import plain_width, with_values
+from routecert.networks.specialists.blend import Blend
+from routecert.networks.specialists.design import designed
+from routecert.networks.specialists.folds import pooled
+from routecert.networks.specialists.network import network_logits
+from routecert.networks.specialists.tensors import group_of
+from routecert.task import Task
+
+
+class HeadPredictor(Predictor):
+    """Its cases hold each source's plain values behind its embedding."""
+
+    def __init__(self, task: Task, plain: Predictor, weights: Mapping[str, Tensor]) -> None:
+        super().__init__(plain.reference, plain.device)
+        self.task, self.design, self.shared = task, group_of(weights, "design"), group_of(weights, "shared")
+        stored = group_of(weights, "specialist")
+        patterns = sorted({name.partition(".")[0] for name in stored})
+        self.specialists = {int(pattern): Blend(group_of(stored, pattern)) for pattern in patterns}
+        self._n_values = max(map(plain_width, task.sources))
+
+    def inputs(self, embeddings: Tensor, values: Tensor) -> Tensor:
+        return with_values(self.task, embeddings, values)
+
+    def columns(self, inputs: Tensor, observed: Tensor) -> Tensor:
+        return designed(self.design, inputs.flatten(1)[:, self.design["picked"]], observed)
+
+    def _predict(self, embeddings: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
+        n, n_classes = len(observed), len(self.task.classes)
+        if n > 1 and not observed.any():  # at a cold start, all cases are alike
+            alike, size = self._predict(embeddings[:1], observed[:1])
+            return alike.expand(n, -1), size.expand(n)
+        columns, patterns = self.columns(embeddings, observed), to_patterns(observed)
+        probabilities, is_shared = (
+            columns.new_empty(n, n_classes),
+            torch.ones_like(patterns, dtype=torch.bool),
+        )
+        for pattern in set(patterns.unique().tolist()) & set(self.specialists):
+            rows = (patterns == pattern).nonzero()[:, 0]
+            probabilities[rows] = self._specialised(pattern, columns[rows], embeddings[rows])
+            is_shared[rows] = False
+        if is_shared.any():
+            inputs = torch.cat([columns[is_shared], observed[is_shared]], dim=1)
+            probabilities[is_shared] = pooled(network_logits(self.shared, inputs, slice(None))).exp()
+        return probabilities, torch.full_like(patterns, n_classes)
+
+    def _specialised(self, pattern: int, columns: Tensor, inputs: Tensor) -> Tensor:
+        embeddings = inputs[:, :, : inputs.shape[2] - self._n_values]
+        return self.specialists[pattern].probabilities(
+            columns, lambda: self.reference.fuse(embeddings.contiguous())
+        )

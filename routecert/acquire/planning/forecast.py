@@ -1,0 +1,131 @@
+"""The test that a plan will face, and two forecasts of it: a quick one to search by, and a rehearsal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from routecert.acquire.planning.rule import with_confidence
+from routecert.cases import PolicyRecord, RoutedCases
+from routecert.certify import CertificationOptions
+from routecert.certify.rehearsal import rehearse
+from routecert.certify.translation import cell_rule_of
+from routecert.splits import Population
+from routecert.task import Task
+
+NO_CELL = -1
+
+
+@dataclass(frozen=True)
+class Endings:
+    """Where n planning cases end under a plan."""
+
+    terminal: Tensor
+    cell: Tensor  # or NO_CELL
+    paid: Tensor
+    emitted: Tensor
+    confidence: Tensor
+    error: Tensor  # its smoothed chance
+    answers: Tensor  # bool: the plan expects to answer
+    start: Tensor
+    target: Tensor
+    label: Tensor
+
+    @classmethod
+    def join(cls, parts: Sequence["Endings"]) -> "Endings":
+        return cls(**{name: torch.cat([getattr(part, name) for part in parts]) for name in vars(parts[0])})
+
+    def missed(self, true_class: int) -> Tensor:
+        return (self.label == true_class) & (self.emitted != true_class)
+
+
+class Exam:
+    """The certification options and sizes, as a plan needs them."""
+
+    def __init__(self, task: Task, options: CertificationOptions, n_calibration: int, n_tuning: int) -> None:
+        self.task, self.n_calibration, self.n_tuning = task, n_calibration, n_tuning
+        self.options, self.cell_rule = options, cell_rule_of(options, task)
+        self.miss_caps = {task.classes.index(name): cap for name, cap in options.miss_cap.items()}
+
+    def cells(self, start: int, menu: Sequence[int]) -> tuple[dict[int, Tensor], Tensor]:
+        """For each pattern the cell of each emitted class, and the cap of each cell."""
+        listed, known = self.cell_rule.listed(), dict[tuple[str, str | None], int]()
+        cells = {pattern: torch.full((len(self.task.classes),), NO_CELL) for pattern in menu}
+        for pattern in menu:
+            name = self.cell_rule.of_route(start, pattern)
+            if name is not None and (not listed or name in listed):
+                own = self.cell_rule.split_by_class([name], self.task.classes)
+                cells[pattern][:] = torch.tensor([known.setdefault(cell, len(known)) for cell in own])
+        return cells, torch.tensor([self.options.alpha_of(emitted) for _, emitted in known])
+
+    def level(self, n_cells: int) -> float:
+        ways = max(n_cells, 1) + len(self.miss_caps) if self.options.is_simultaneous else 1
+        return self.options.delta / ways
+
+    def quick_share(self, endings: Endings, caps: Tensor, level: float) -> float:
+        """Sums each case's chance that a cutoff low enough for it passes, by the normal approximation."""
+        scale, order = (
+            self.n_calibration / len(endings.cell),
+            np.argsort(-endings.confidence.numpy(), kind="stable"),
+        )
+        # Counted errors alone would reward a plan for its luck.
+        errors = ((endings.error + (endings.emitted != endings.target)) / 2).numpy()[order]
+        cell, chances = endings.cell.numpy()[order], np.zeros(len(order))
+        for index, cap in enumerate(caps.tolist()):
+            own = cell == index
+            passes = _passes(errors[own].cumsum() * scale, np.arange(1, own.sum() + 1) * scale, cap, level)
+            chances[own] = np.maximum.accumulate(passes[::-1])[::-1]
+        for true_class, cap in self.miss_caps.items():
+            misses = endings.missed(true_class).numpy()[order].cumsum() * scale
+            passes = _passes(misses, float((endings.label == true_class).sum()) * scale, cap, level)
+            spared = (endings.emitted.numpy()[order] == true_class) & bool(self.options.class_alpha)
+            chances = np.minimum(chances, np.maximum(passes, spared))
+        return float(chances.mean())
+
+    def rehearsed_share(self, endings: Endings) -> float:
+        """The real certifier, on draws of its real size."""
+        n, even = len(endings.cell), torch.ones(len(endings.cell), len(self.task.classes))
+        names, start, terminal = np.arange(n).astype(str), endings.start.numpy(), endings.terminal.numpy()
+        targets = {"label": endings.label.numpy()} | {self.options.target: endings.target.numpy()}
+        cases = RoutedCases(
+            self.task,
+            PolicyRecord("plan"),
+            Population(),
+            *(
+                names,
+                names,
+                names,
+                start,
+                terminal,
+                np.zeros((n, 1), np.int64),
+                terminal,
+                endings.paid.numpy(),
+            ),
+            probabilities=with_confidence(even, endings.emitted, endings.confidence).double().numpy(),
+            residual_size=np.ones(n, np.int64),
+            reference=endings.target.numpy(),
+            label=targets["label"],
+        )
+        scope = "simultaneous" if self.options.is_simultaneous else self.options.scope
+        alone = replace(self.options, family="none", max_cost=None, min_answered=None, scope=scope)
+        return rehearse([cases], alone, self.n_calibration, self.n_tuning)["answered_fraction"]
+
+
+def allowed_rate(n: Tensor, cap: Tensor | float, deviations: float) -> Tensor:
+    """The error rate among n answers that lies this many standard errors below the cap."""
+    n = n.clamp_min(1)
+    return cap - deviations * (cap * (1 - cap) / n) ** 0.5 - 0.5 / n
+
+
+def deviations_for(level: float) -> float:
+    return -float(special.ndtri(level))
+
+
+def _passes(errors: np.ndarray, n: np.ndarray | float, cap: float, level: float) -> np.ndarray:
+    allowed = n * cap - deviations_for(level) * np.sqrt(n * cap * (1 - cap))
+    return np.asarray(
+        special.ndtr((allowed - errors) / np.sqrt(errors + 0.1)) * (n * np.log1p(-cap) <= np.log(level))
+    )

@@ -1,0 +1,190 @@
+"""The best moves on one menu: values from the largest pattern back, under prices that meet the caps."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from routecert.acquire.planning.aims import Aim, LeastCost
+from routecert.acquire.planning.forecast import NO_CELL, Endings, Exam, allowed_rate, deviations_for
+from routecert.acquire.planning.rule import ENTRY, Rule, best_move
+from routecert.acquire.planning.stops import Stops
+from routecert.certify.bounds import error_free_cases
+
+_TRUSTED_ANSWERS = 200  # from here, a cell's counted errors outweigh its expected ones
+_SETTLED = 8  # rounds before a cell may be given up, or a plan kept
+_ALWAYS = 1e6  # a worth that no price outweighs
+
+
+@dataclass(frozen=True)
+class Menu:
+    """Terminal patterns. Unless `adaptive`, each case buys the largest one that it can, whatever it sees."""
+
+    patterns: tuple[int, ...]
+    adaptive: bool = True
+
+    def plus(self, pattern: int) -> "Menu":
+        return Menu(tuple(sorted({*self.patterns, pattern})))
+
+
+@dataclass(frozen=True)
+class Plan:
+    menu: Menu
+    rules: Mapping[int, Rule]  # by pattern, and for ENTRY
+    cost_price: float
+    answered: float  # by the quick forecast, on the cases that shaped it
+    cost: float
+
+
+class _Prices:
+    """Each price rises while its limit is exceeded, in steps that halve whenever it overshoots."""
+
+    def __init__(self, count: int, first: float, lowest: float, highest: float) -> None:
+        self.values, self.bounds = torch.full((count,), first), (lowest, highest)
+        self._step, self._direction = torch.full((count,), 0.5), torch.zeros(count)
+
+    def adjust(self, exceeded: Tensor) -> None:
+        direction = exceeded * 2.0 - 1
+        self._step = (self._step * torch.where(direction == -self._direction, 0.5, 1.15)).clamp_max(0.8)
+        self.values = (self.values * (direction * self._step).exp()).clamp(*self.bounds)
+        self._direction = direction
+
+
+def price(stops: Stops, menu: Menu, exam: Exam, aim: Aim, rounds: int = 22, caution: float = 0.3) -> Plan:
+    """The best plan met while the prices settle. `caution` adds standard errors to the test's own margin."""
+    cells, caps = exam.cells(int(stops.start.mode().values), menu.patterns)
+    scale, n_classes = exam.n_calibration / len(stops), len(stops.task.classes)
+    errors, misses = _Prices(len(caps), 4.0, 0.3, 300.0), _Prices(len(exam.miss_caps), 2.0, 0.01, 300.0)
+    costs = _Prices(1, 0.8 / aim.full_cost, 0.005 / aim.full_cost, 1e3 / aim.full_cost)
+    capped = torch.tensor(list(exam.miss_caps), dtype=torch.int64)
+    sizes, alive = torch.full_like(caps, exam.n_calibration), torch.ones_like(caps, dtype=torch.bool)
+    best: Plan | None = None
+    rounds = rounds if menu.adaptive or exam.miss_caps else _SETTLED + 1
+    for turn in range(rounds):
+        level = exam.level(int(alive.sum()))
+        deviations = deviations_for(level) + caution
+        aimed = torch.maximum(allowed_rate(sizes, caps, deviations), 0.2 * caps)
+        gain = torch.cat([(1 + errors.values * aimed) * alive, torch.zeros(1)])  # the last is NO_CELL's
+        error_price = torch.cat([errors.values, torch.ones(1)])
+        miss_price = torch.zeros(n_classes).index_put((capped,), misses.values)
+        stakes = {p: (gain[own], error_price[own], miss_price) for p, own in cells.items()}
+        stakes[ENTRY] = torch.full((n_classes,), 1.4), torch.full((n_classes,), 4.0), miss_price
+        cost_price = float(costs.values) * menu.adaptive
+        rules, moves = _work_back(stops, menu, stakes, cost_price)
+        endings = _follow(stops, rules, moves, cells)
+        cost, answered = float(stops.weight @ endings.paid), 0.0
+        if turn >= max(_SETTLED, rounds - 10) or isinstance(aim, LeastCost):
+            answered = exam.quick_share(endings, caps, level)
+            if turn >= _SETTLED and (
+                not best or aim.score(answered, cost) > aim.score(best.answered, best.cost)
+            ):
+                best = Plan(menu, rules, cost_price, answered, cost)
+        count, risk = _risks(endings, len(caps))
+        errors.adjust((risk > aimed) & (count > 0))
+        costs.adjust(torch.tensor([aim.should_save(answered, cost)]))
+        misses.adjust(_misses_exceeded(endings, exam, scale, deviations))
+        sizes = (sizes + count * scale) / 2
+        if turn >= _SETTLED:
+            alive &= sizes >= 0.7 * torch.tensor([error_free_cases(cap, level) for cap in caps.tolist()])
+    assert best is not None
+    return best
+
+
+def endings_of(plan: Plan, stops: Stops, exam: Exam) -> Endings:
+    """Route cases that need not have shaped the plan."""
+    moves = {
+        here: _move(stops, here, rule, stops[here].features @ rule.foresight, plan.cost_price)[0]
+        for here, rule in plan.rules.items()
+    }
+    return _follow(
+        stops, plan.rules, moves, exam.cells(int(stops.start.mode().values), plan.menu.patterns)[0]
+    )
+
+
+def _work_back(
+    stops: Stops, menu: Menu, stakes: Mapping[int, Sequence[Tensor]], cost_price: float
+) -> tuple[dict[int, Rule], dict[int, Tensor]]:
+    rules, moves, worth = {}, {}, dict[int, Tensor]()
+    for here in [*sorted(menu.patterns, reverse=True), ENTRY]:
+        onward = [there for there in worth if here == ENTRY or here & there == here]
+        inputs = stops[here].features
+        foresight, foreseen = (
+            inputs.new_zeros(inputs.shape[1], len(onward)),
+            inputs.new_zeros(len(inputs), len(onward)),
+        )
+        for position, there in enumerate(onward):
+            if menu.adaptive:
+                foresight[:, position], foreseen[:, position] = stops.foresee(here, there, worth[there])
+            else:
+                foresight[0, position] = foreseen[:, position] = _ALWAYS * (1 + there.bit_count())
+        gain, error_price, miss_price = stakes[here]
+        rules[here] = Rule(gain, error_price, miss_price, torch.tensor(onward, dtype=torch.int64), foresight)
+        moves[here], stay, charges = _move(stops, here, rules[here], foreseen, cost_price)
+        # What the move really brings, and not what was foreseen: the best of noisy guesses is too high.
+        brought = [stay, *(worth[there] - charge for there, charge in zip(onward, charges, strict=True))]
+        worth[here] = torch.stack(brought).gather(0, moves[here][None])[0]
+    return rules, moves
+
+
+def _move(
+    stops: Stops, here: int, rule: Rule, foreseen: Tensor, cost_price: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each case's move, the worth of stopping, and the charge (k, n) for each move."""
+    stop, onward = stops[here], rule.moves.tolist()
+    if here == ENTRY:
+        stay = torch.where(stops.start == 0, -math.inf, 0.0)
+    else:
+        stay = (rule.gain[stop.emitted] - rule.burden(stop.probabilities, stop.emitted, stop.error)).relu()
+    if not onward:
+        return torch.zeros_like(stop.emitted), stay, foreseen.T
+    allowed = torch.stack([stops[there].reachable for there in onward], dim=1)
+    if here == ENTRY:
+        allowed &= stops.start[:, None] & ~rule.moves == 0
+        charges = torch.stack([stops[there].paid - stop.paid for there in onward]).float() * cost_price
+    else:
+        charges = torch.tensor([stops.task.cost_of(there & ~here) * cost_price for there in onward])[:, None]
+    return best_move(stay, foreseen - charges.T, allowed), stay, charges
+
+
+def _follow(
+    stops: Stops, rules: Mapping[int, Rule], moves: Mapping[int, Tensor], cells: Mapping[int, Tensor]
+) -> Endings:
+    order = sorted(rules)
+    at = torch.where(torch.isin(stops.start, torch.tensor(order)), stops.start, ENTRY)
+    for here in order:  # a move only ever leads to a larger number
+        at = torch.where(at == here, torch.cat([torch.tensor([here]), rules[here].moves])[moves[here]], at)
+    found: dict[str, Tensor] = {}
+    for here in order:
+        stop, rule, rows = stops[here], rules[here], (at == here).nonzero()[:, 0]
+        probabilities, emitted, error = state = stop.probabilities[rows], stop.emitted[rows], stop.error[rows]
+        cell = torch.full_like(emitted, NO_CELL) if here == ENTRY else cells[here][emitted]
+        own = {"cell": cell, "paid": stop.paid[rows], "emitted": emitted, "error": error}
+        own["confidence"] = rule.confidence(probabilities, emitted, error)
+        own["answers"] = rule.gain[emitted] > rule.burden(*state)
+        for name, values in own.items():
+            found.setdefault(name, values.new_empty(len(at)))[rows] = values
+    terminal = torch.where(at == ENTRY, stops.start, at)
+    return Endings(terminal=terminal, start=stops.start, target=stops.target, label=stops.label, **found)
+
+
+def _risks(endings: Endings, n_cells: int) -> tuple[Tensor, Tensor]:
+    """The answers of each cell, and their error rate."""
+    cell = torch.where(endings.answers, endings.cell, NO_CELL) + 1
+    count, wrong, expected = (
+        torch.bincount(cell, weights, minlength=n_cells + 1)[1:].float()
+        for weights in (None, (endings.emitted != endings.target).float(), endings.error)
+    )
+    return count, (wrong + _TRUSTED_ANSWERS * expected / count.clamp_min(1)) / (count + _TRUSTED_ANSWERS)
+
+
+def _misses_exceeded(endings: Endings, exam: Exam, scale: float, deviations: float) -> Tensor:
+    exceeded = []
+    for true_class, cap in exam.miss_caps.items():
+        members, missed = (
+            (endings.label == true_class).sum(),
+            (endings.missed(true_class) & endings.answers).sum(),
+        )
+        exceeded.append(bool(missed > members * allowed_rate(members * scale, cap, deviations)))
+    return torch.tensor(exceeded, dtype=torch.bool)

@@ -1,0 +1,209 @@
+"""Choosing a menu: a search on the shared head, then specialists for the few menus that are left."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+
+from routecert.acquire.planning.aims import Aim, LeastCost, MostAnswers
+from routecert.acquire.planning.candidates import Ranker
+from routecert.acquire.planning.forecast import Endings, Exam
+from routecert.acquire.planning.heads import Heads
+from routecert.acquire.planning.pricing import Menu, Plan, endings_of, price
+from routecert.acquire.planning.stops import Stops
+
+MAX_MENU = 6
+NEARLY = 0.01  # with no aim, this share of answers is given up for the cheapest plan
+_SEARCH_CASES = 4000
+_FINAL_CASES = 20_000
+_FIXED_FINALISTS = 2
+_LEAST_GAIN = 0.002  # for one more pattern on the menu
+_CAUTIONS = (0.3, 1.5)
+_SHORTLIST = 12
+_FRONTIER = (1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A menu, with what it is expected to answer and cost."""
+
+    menu: Menu
+    caution: float
+    answered: float
+    cost: float
+
+
+class Search:
+    def __init__(self, heads: Heads, exam: Exam, budget: float | None) -> None:
+        self.heads, self.exam, self.budget, self.task = heads, exam, budget, heads.task
+        self.full_cost = self.task.full_cost or 1.0
+        order = torch.randperm(len(heads.judged), generator=torch.Generator().manual_seed(heads.seed))
+        self.rough = Stops(heads, order[:_SEARCH_CASES], budget, set())
+        self.fine = Stops(heads, order.flip(0)[:_FINAL_CASES], budget, set())
+        self.ranker = Ranker(heads, self.rough.rows, budget)
+
+    def run(self, max_cost: float | None, min_answered: float | None, adaptive: bool) -> tuple[Plan, Choice]:
+        """The plan to deploy, and its forecast."""
+        aim, rough_aim, finalists = self._aims(max_cost, min_answered)
+        subsets = self._subsets(rough_aim)
+        fixed = self._best(map(self._fixed, subsets), rough_aim)
+        finalists += [plan.menu for plan in fixed[:_FIXED_FINALISTS]]
+        choice = max((self._judge(menu, aim) for menu in dict.fromkeys(finalists)), key=_by(aim))
+        grown = self._grow(subsets, fixed[0], rough_aim) if adaptive else []
+        if grown:
+            rival = max((self._judge(menu, aim) for menu in grown), key=_by_size(aim))
+            rival = max([rival, *(self._judge(rival.menu, aim, c) for c in _CAUTIONS[1:])], key=_by(aim))
+            # The search has tried many menus, and the luckiest must not beat a subset that is as good.
+            if _by(aim)(rival) > _by(aim)(choice) + _LEAST_GAIN + 0.25 / math.sqrt(len(self.fine)):
+                choice = rival
+        return self._settle(choice, aim)
+
+    def frontier(self, choice: Choice) -> list[tuple[float, float]]:
+        """Mean costs with the answers that they would bring. It underrates patterns with no specialist."""
+        known = Stops(self.heads, self.rough.positions, self.budget, self.fine.specialised)
+        entry, points = self.task.cost_of(self.task.mandatory_pattern), [(choice.cost, choice.answered)]
+        for share in _FRONTIER:
+            aim = MostAnswers(entry + share * (self.full_cost - entry), self.full_cost)
+            below = [p for p in self._chain if self.task.cost_of(p) <= aim.max_cost]
+            above = [p for p in self._chain if p not in below]
+            near = [p for p in (*below[-2:], *above[:2]) if p]
+            menus = [self._fixed(below[-1]), Menu(tuple(sorted(near))), choice.menu]
+            best = self._best([menu for menu in menus if menu.patterns], aim, known)[0]
+            if abs(best.cost - choice.cost) > 0.05 * choice.cost:
+                points.append((best.cost, self.exam.rehearsed_share(endings_of(best, known, self.exam))))
+        kept: list[tuple[float, float]] = []
+        for cost, answered in sorted(points):
+            is_beaten = cost < choice.cost and answered > choice.answered
+            if cost == choice.cost or (
+                not is_beaten and answered > (kept[-1][1] if kept else 0) + _LEAST_GAIN
+            ):
+                kept.append((cost, answered))
+        return kept
+
+    @cached_property
+    def _chain(self) -> list[int]:
+        first = self.task.mandatory_pattern
+        return [first, *self.ranker.forward(first)]
+
+    def _aims(self, max_cost: float | None, min_answered: float | None) -> tuple[Aim, Aim, list[Menu]]:
+        """The aim, the same for the weaker shared head, and any menu that must be among the finalists."""
+        if max_cost is not None:
+            return MostAnswers(max_cost, self.full_cost), MostAnswers(max_cost, self.full_cost), []
+        freely = MostAnswers(self.full_cost, self.full_cost)
+        most = self._best(map(self._fixed, self._subsets(freely)), freely)[0]
+        reach = self._judge(most.menu, freely).answered
+        wanted = reach - NEARLY if min_answered is None else min_answered
+        rough = most.answered - max(reach - wanted, NEARLY)
+        return LeastCost(wanted, self.full_cost), LeastCost(rough, self.full_cost), [most.menu]
+
+    def _subsets(self, aim: Aim) -> list[int]:
+        ranker, task = self.ranker, self.task
+        listed = self.exam.cell_rule.listed() if self.exam.cell_rule.is_pattern else []
+        if found := [task.parse_pattern(name) for name in listed] or ranker.every_pattern():
+            return [
+                pattern for pattern in found if task.with_prerequisites(pattern) == pattern
+            ] or self._chain
+        seeds = [*self._chain, *ranker.backward(task.full_pattern)]
+        if isinstance(aim, MostAnswers):
+            most = aim.max_cost
+        else:
+            most = self._best(map(self._fixed, seeds), aim)[0].cost
+        most = min(most, math.inf if self.budget is None else self.budget)
+        anchor, *others = ranker.best_within(most, seeds)
+        below, above = list(ranker.backward(anchor)), list(ranker.forward(anchor))
+        bases = [base for base in (anchor, *below[:2]) if base]
+        branches = [pattern for base in bases for pattern in ranker.branches(base)]
+        spaced = [
+            p for place, p in enumerate(above, 1) if place in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, len(above))
+        ]
+        return list(dict.fromkeys([anchor, *others[:2], *below[:6], *below[6::4], *spaced, *branches]))
+
+    def _fixed(self, pattern: int) -> Menu:
+        return Menu(self.ranker.parts(pattern), adaptive=False)
+
+    def _best(self, menus: Iterable[Menu], aim: Aim, stops: Stops | None = None) -> list[Plan]:
+        plans = [price(stops or self.rough, menu, self.exam, aim) for menu in dict.fromkeys(menus)]
+        return sorted(plans, key=_by(aim), reverse=True)
+
+    def _grow(self, subsets: Sequence[int], fixed: Plan, aim: Aim) -> list[Menu]:
+        """Ever longer menus, from the best nested pair."""
+        patterns = [p for p in dict.fromkeys(p for subset in subsets for p in self.ranker.parts(subset)) if p]
+        patterns = [p for p in patterns if self.rough[p].reachable.any()]
+        paid = {p: float(self.rough[p].paid.mean()) for p in patterns}
+        most = aim.max_cost if isinstance(aim, MostAnswers) else fixed.cost
+        # Of the patterns that cost less than a case may, the best of each price can start a pair.
+        firsts = [p for p in patterns if paid[p] < most]
+        firsts = [
+            p
+            for p in firsts
+            if not any(
+                paid[q] <= paid[p] and self.ranker.loss(q) < self.ranker.loss(p) - 1e-3 and q & p != q
+                for q in firsts
+            )
+        ]
+        pairs = []
+        for first in firsts:
+            larger = sorted((p for p in patterns if p & first == first != p), key=self.ranker.loss)
+            larger = [p for place, p in enumerate(larger) if all(paid[p] < paid[q] for q in larger[:place])]
+            pairs += [Menu((first, second)) for second in larger]
+        menus = [*pairs, *(Menu(fixed.menu.patterns).plus(p) for p in patterns)]
+        grown: list[Plan] = []
+        while menus := [menu for menu in menus if 1 < len(menu.patterns) <= MAX_MENU]:
+            plans = self._best(menus, aim)
+            if grown and _by(aim)(plans[0]) < _by(aim)(grown[-1]) + _LEAST_GAIN:
+                break
+            if grown:  # a pattern that helped little once seldom helps later
+                patterns = [p for plan in plans[: _SHORTLIST + 1] for p in plan.menu.patterns]
+            grown.append(plans[0])
+            menus = [plans[0].menu.plus(p) for p in patterns if p not in plans[0].menu.patterns]
+        return [plan.menu for plan in grown]
+
+    def _judge(self, menu: Menu, aim: Aim, caution: float = _CAUTIONS[0]) -> Choice:
+        """With specialists and the real certifier, where each half of the cases follows the other's plan."""
+        self.fine.specialised.update(menu.patterns)
+        parts = []
+        for shaping, judging in (self._halves, self._halves[::-1]):
+            plan = price(shaping, menu, self.exam, aim, 30, caution)
+            parts.append((endings_of(plan, judging, self.exam), plan))
+        endings = Endings.join([own for own, _ in parts])
+        cost, answered = float(endings.paid.mean()), self.exam.rehearsed_share(endings)
+        # The final prices will meet the aim, so a chance excess or saving is traded at the going rate.
+        planned, rate = (sum(getattr(plan, name) for _, plan in parts) / 2 for name in ("cost", "cost_price"))
+        if isinstance(aim, MostAnswers):
+            cost, answered = planned, answered + rate * min(planned - cost, 0.03 * planned)
+        return Choice(menu, caution, min(max(answered, 0), 1), cost)
+
+    @cached_property
+    def _halves(self) -> tuple[Stops, Stops]:
+        rows = torch.arange(len(self.fine))
+        return self.fine.part(rows[::2]), self.fine.part(rows[len(rows) > 1 :: 2])
+
+    def _settle(self, choice: Choice, aim: Aim) -> tuple[Plan, Choice]:
+        """Price the chosen menu on all the cases."""
+        if isinstance(aim, LeastCost) and choice.menu.adaptive:
+            wanted = aim.min_answered
+            for _ in range(2):  # the quick forecast is a little hopeful
+                aim = replace(aim, min_answered=min(aim.min_answered + wanted - choice.answered, 1))
+                choice = self._judge(choice.menu, aim, choice.caution)
+        plan = price(self.fine, choice.menu, self.exam, aim, 40, choice.caution)
+        if isinstance(aim, MostAnswers) and choice.menu.adaptive:
+            # Few cases measure the mean cost poorly, so leave room for that.
+            paid = endings_of(plan, self.fine, self.exam).paid
+            room = (
+                float(paid.std(correction=0) * self.fine.weight.square().sum().sqrt()) - 0.01 * aim.max_cost
+            )
+            if room > 0:
+                safer = replace(aim, max_cost=aim.max_cost - room)
+                plans = plan, price(self.fine, choice.menu, self.exam, safer, 40, choice.caution)
+                plan = max(plans, key=_by(safer))
+        return plan, replace(choice, cost=plan.cost)
+
+
+def _by(aim: Aim) -> Callable[[Plan | Choice], float]:
+    return lambda found: aim.score(found.answered, found.cost)
+
+
+def _by_size(aim: Aim) -> Callable[[Choice], float]:
+    return lambda found: _by(aim)(found) - _LEAST_GAIN / 2 * len(found.menu.patterns)

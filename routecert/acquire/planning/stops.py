@@ -1,0 +1,107 @@
+"""Some planning cases as they would stand at each pattern. The search reads nothing else."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from routecert.acquire.market import BUDGET_SLACK
+from routecert.acquire.planning.heads import Heads
+from routecert.acquire.planning.outlook import chance_of_error, features, fit_outlook
+from routecert.acquire.planning.rule import ENTRY
+from routecert.networks.masks import to_patterns
+from routecert.networks.specialists.folds import HELD_OUT
+from routecert.networks.specialists.tensors import Weights
+
+_RIDGE = 25.0  # in cases
+_OUTLOOK_CASES = 8000
+_TRUSTED_TUNING = 300  # this many tuning cases weigh as much as all others in the mean cost
+
+
+@dataclass(frozen=True)
+class Stop:
+    outlook: Weights
+    probabilities: Tensor  # (n, C)
+    emitted: Tensor  # (n,)
+    error: Tensor  # (n,) its smoothed chance
+    features: Tensor  # (n, F)
+    reachable: Tensor  # (n,) bool: available, and within the budget
+    paid: Tensor  # (n,) by a case that ends here
+
+    def take(self, rows: Tensor) -> "Stop":
+        return replace(self, **{k: v[rows] for k, v in vars(self).items() if isinstance(v, Tensor)})
+
+
+class Stops:
+    """The judged cases at positions `rows`, on the CPU. Specialists predict at `specialised` patterns."""
+
+    def __init__(self, heads: Heads, rows: Tensor, budget: float | None, specialised: set[int]) -> None:
+        self.heads, self.task, self.budget, self.specialised = heads, heads.task, budget, specialised
+        self.positions, self.rows = rows, heads.judged[rows.to(heads.device)]
+        cases = heads.cases
+        self.target, self.label = cases.folds.target[self.rows].cpu(), cases.label[self.rows].cpu()
+        self.start, self.available = (to_patterns(m[self.rows]).cpu() for m in (cases.start, cases.available))
+        # Tuning cases are predicted as new cases will be, by the models of all folds together.
+        is_tuning = (cases.folds.fold[self.rows] == HELD_OUT).cpu().double()
+        trust = is_tuning.sum() / (is_tuning.sum() + _TRUSTED_TUNING)
+        self.weight = trust * is_tuning / is_tuning.sum().clamp_min(1) + (1 - trust) / len(rows)
+        self._costs = torch.tensor([source.cost for source in self.task.sources], dtype=torch.float64)
+        self._whole: tuple[Stops, Tensor] | None = None
+        self._stops: dict[int, Stop] = {}
+        self._smoothers: dict[tuple[int, bytes], tuple[Tensor, Tensor]] = {}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def part(self, rows: Tensor) -> "Stops":
+        part = Stops(self.heads, self.positions[rows], self.budget, self.specialised)
+        part._whole = self, rows
+        return part
+
+    def __getitem__(self, pattern: int) -> Stop:
+        if pattern not in self._stops:
+            self._stops[pattern] = (
+                self._whole[0][pattern].take(self._whole[1]) if self._whole else self._stop(pattern)
+            )
+        return self._stops[pattern]
+
+    def foresee(self, here: int, there: int, worth: Tensor) -> tuple[Tensor, Tensor]:
+        """Ridge regression of `worth` at one stop on the features of another.
+
+        Returns the coefficients, and each case's prediction from the other cases alone.
+        """
+        known, inputs = self[there].reachable, self[here].features
+        key = here, known.numpy().tobytes()
+        if key not in self._smoothers:
+            own, ridge = inputs[known].double(), torch.full((inputs.shape[1],), _RIDGE, dtype=torch.float64)
+            ridge[0] = 1e-2
+            inverse = torch.linalg.inv(own.T @ own + ridge.diag()).float()
+            self._smoothers[key] = inverse, (((inputs @ inverse) * inputs).sum(dim=1) * known).clamp_max(0.9)
+        inverse, leverage = self._smoothers[key]
+        coefficients = inverse @ ((worth * known) @ inputs)
+        # A case that sees nothing must not learn its own worth from being left out of the mean.
+        if not self[here].outlook["scale"].any():
+            leverage = torch.zeros_like(leverage)
+        return coefficients, (inputs @ coefficients - leverage * worth) / (1 - leverage)
+
+    def _stop(self, pattern: int) -> Stop:
+        heads, cases, rows = self.heads, self.heads.cases, self.rows
+        start, available = cases.start[rows], cases.available[rows]
+        observed = start if pattern == ENTRY else heads.mask(pattern).expand_as(start)
+        specialist = heads.specialist(pattern) if pattern in self.specialised else None
+        if specialist:
+            probabilities = specialist[1].cpu()[self.positions]
+        else:
+            probabilities = heads.shared_probabilities(rows, observed & cases.present[rows]).cpu()
+        paid = (
+            self.task.cost_of(self.task.mandatory_pattern) + (observed & ~start).cpu().double() @ self._costs
+        )
+        reachable = ~(observed & ~available).any(dim=1).cpu()
+        if self.budget is not None:
+            reachable &= paid <= self.budget * (1 + BUDGET_SLACK)
+        state = probabilities, cases.columns(rows, observed).cpu(), torch.cat([observed, available], 1).cpu()
+        fitted = (reachable if reachable.any() else ~reachable).nonzero()[:_OUTLOOK_CASES, 0]
+        outlook = fit_outlook(*(part[fitted] for part in state), self.target[fitted])
+        error = chance_of_error(outlook, probabilities)
+        emitted = probabilities.argmax(dim=1)
+        return Stop(outlook, probabilities, emitted, error, features(outlook, *state), reachable, paid)

@@ -1,0 +1,43 @@
+"""Logistic regression, as a network of one layer per fold."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from routecert.networks.specialists.folds import HELD_OUT, Folds
+from routecert.networks.specialists.network import network_logits
+from routecert.networks.specialists.tensors import Weights
+
+_PENALTIES = (30.0, 3.0, 0.3)
+_MAX_CASES = 20_000  # a linear model has long stopped improving by then
+_JUDGES = 6000
+
+
+def fit_linear(folds: Folds) -> Weights:
+    """With the penalty of the lowest out-of-fold loss."""
+    rows = (folds.fold != HELD_OUT).nonzero()[:, 0]
+    cases, judges = folds.take(rows[:: -(-len(rows) // _MAX_CASES)]), folds.take(folds.judges(_JUDGES))
+    zeros = partial(cases.columns.new_zeros, folds.n_folds)
+    fits = [{"weight0": zeros(cases.columns.shape[1], folds.n_classes), "bias0": zeros(1, folds.n_classes)}]
+    for penalty in _PENALTIES:
+        fits.append(_descend(fits[-1], cases, penalty))
+    return min(fits[1:], key=lambda fit: judges.loss(partial(network_logits, fit)))
+
+
+def _descend(start: Weights, cases: Folds, penalty: float) -> Weights:
+    weights = {name: tensor.clone().requires_grad_() for name, tensor in start.items()}
+    optimizer = torch.optim.LBFGS(weights.values(), max_iter=30, line_search_fn="strong_wolfe")
+    learns = cases.fold != torch.arange(cases.n_folds, device=cases.fold.device)[:, None]
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        logits = network_logits(weights, cases.columns, slice(None)).transpose(1, 2)
+        losses = functional.cross_entropy(logits, cases.target.expand_as(learns), reduction="none")
+        total = ((losses * learns).sum() + penalty / 2 * weights["weight0"].square().sum()) / len(cases.fold)
+        total.backward()
+        return total.detach()
+
+    optimizer.step(loss)
+    return {name: tensor.detach() for name, tensor in weights.items()}
