@@ -17,6 +17,8 @@ from routecert.splits import Population
 from routecert.task import Task
 
 NO_CELL = -1
+_PRIOR_ERRORS = 10
+_LADDER_LOSS = 0.3  # in standard errors: the real test must choose its starts beforehand
 
 
 @dataclass(frozen=True)
@@ -71,12 +73,15 @@ class Exam:
             self.n_calibration / len(endings.cell),
             np.argsort(-endings.confidence.numpy(), kind="stable"),
         )
-        # Counted errors alone would reward a plan for its luck.
-        errors = ((endings.error + (endings.emitted != endings.target)) / 2).numpy()[order]
+        wrong = (endings.emitted != endings.target).numpy()[order]
+        expected, answers = endings.error.numpy()[order], endings.answers.numpy()[order]
         cell, chances = endings.cell.numpy()[order], np.zeros(len(order))
         for index, cap in enumerate(caps.tolist()):
             own = cell == index
-            passes = _passes(errors[own].cumsum() * scale, np.arange(1, own.sum() + 1) * scale, cap, level)
+            # Counted errors alone would reward a plan for its luck, so expected ones smooth them.
+            counted, foreseen = (part[own & answers].sum() + _PRIOR_ERRORS for part in (wrong, expected))
+            errors = (wrong[own] + expected[own] * counted / foreseen) / 2
+            passes = _passes(errors.cumsum() * scale, np.arange(1, own.sum() + 1) * scale, cap, level)
             chances[own] = np.maximum.accumulate(passes[::-1])[::-1]
         for true_class, cap in self.miss_caps.items():
             misses = endings.missed(true_class).numpy()[order].cumsum() * scale
@@ -125,7 +130,7 @@ def deviations_for(level: float) -> float:
 
 
 def _passes(errors: np.ndarray, n: np.ndarray | float, cap: float, level: float) -> np.ndarray:
-    allowed = n * cap - deviations_for(level) * np.sqrt(n * cap * (1 - cap))
+    allowed = n * cap - (deviations_for(level) + _LADDER_LOSS) * np.sqrt(n * cap * (1 - cap)) - 0.4
     return np.asarray(
         special.ndtr((allowed - errors) / np.sqrt(errors + 0.1)) * (n * np.log1p(-cap) <= np.log(level))
     )

@@ -67,7 +67,7 @@ class Heads:
 
         width = 256 if folds.n_learners >= 4000 and folds.n_classes > 4 else 128
         sizes = [folds.columns.shape[1] + n_sources, width, width, folds.n_classes]
-        steps = steps_for(folds.n_learners, 30 + 3 * n_sources, 600, 5000)
+        steps = steps_for(folds.n_learners, 30 + 3 * n_sources, 600, 4000)
         with full_precision(self.device):
             return train_networks(
                 new_networks(sizes, folds.n_folds, random), folds, steps, 5e-3, random, masked
@@ -96,7 +96,7 @@ class Heads:
         random, first = self.generator(pattern), self.shared["weight0"]
         of_mask = first[:, -len(self.task.sources) :][:, self.mask(pattern)].sum(dim=1, keepdim=True)
         start = self.shared | {"weight0": first[:, columns], "bias0": self.shared["bias0"] + of_mask}
-        steps = steps_for(folds.n_learners, 20, 200, 1500)
+        steps = steps_for(folds.n_learners, 20, 200, 900)
         members = {
             "boosting": fit_boosting(folds, random.initial_seed()),
             "network": train_networks(start, folds, steps, 3e-3, random),

@@ -36,7 +36,7 @@ def _raw_features(
     outlook: Mapping[str, Tensor], probabilities: Tensor, columns: Tensor, masks: Tensor
 ) -> Tensor:
     n_classes, knots = probabilities.shape[1], outlook["knots"]
-    ramps = ((doubt(probabilities)[:, None] - knots[:-1]) / knots.diff().clamp_min(1e-3)).clamp(0, 1)
+    ramps = ((doubt(probabilities)[:, None] - knots[:-1]) / knots.diff().clamp_min(0.2)).clamp(0, 1)
     if n_classes <= _FEW_CLASSES:
         emitted = functional.one_hot(probabilities.argmax(dim=1), n_classes)[:, 1:]
         ramps = torch.cat([ramps, (emitted[:, :, None] * ramps[:, None]).flatten(1)], dim=1)
@@ -64,7 +64,9 @@ def fit_outlook(probabilities: Tensor, columns: Tensor, masks: Tensor, target: T
     }
     raw = _raw_features(outlook, probabilities, columns, masks)
     deviation = raw.std(dim=0, correction=0)
-    return outlook | {"mean": raw.mean(dim=0), "scale": torch.where(deviation > 1e-3, 1 / deviation, 0.0)}
+    # What barely varies is a model's noise, which differs between one fold's model and all together.
+    scale = torch.where(deviation > 1e-3, 1 / deviation.clamp_min(0.1), 0.0)
+    return outlook | {"mean": raw.mean(dim=0), "scale": scale}
 
 
 def cluster(points: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import torch
 from torch import Tensor
@@ -13,8 +14,10 @@ from routecert.acquire.planning.rule import ENTRY, Rule, best_move
 from routecert.acquire.planning.stops import Stops
 from routecert.certify.bounds import error_free_cases
 
+CAUTION = 0.4
 _TRUSTED_ANSWERS = 200  # from here, a cell's counted errors outweigh its expected ones
 _SETTLED = 8  # rounds before a cell may be given up, or a plan kept
+_LAST = 7  # rounds in which only the price of cost moves, to meet the aim closely
 _ALWAYS = 1e6  # a worth that no price outweighs
 
 
@@ -27,6 +30,10 @@ class Menu:
 
     def plus(self, pattern: int) -> "Menu":
         return Menu(tuple(sorted({*self.patterns, pattern})))
+
+    def shorter(self) -> list["Menu"]:
+        """Each that lacks one pattern, and still offers a choice."""
+        return [Menu(rest) for rest in combinations(self.patterns, len(self.patterns) - 1) if len(rest) > 1]
 
 
 @dataclass(frozen=True)
@@ -41,27 +48,34 @@ class Plan:
 class _Prices:
     """Each price rises while its limit is exceeded, in steps that halve whenever it overshoots."""
 
-    def __init__(self, count: int, first: float, lowest: float, highest: float) -> None:
-        self.values, self.bounds = torch.full((count,), first), (lowest, highest)
-        self._step, self._direction = torch.full((count,), 0.5), torch.zeros(count)
+    def __init__(self, first: Tensor, lowest: float, highest: float) -> None:
+        self.values, self.bounds = first.clamp(lowest, highest), (lowest, highest)
+        self._step, self._direction = torch.full_like(first, 0.5), torch.zeros_like(first)
+        self._past: list[Tensor] = []
 
     def adjust(self, exceeded: Tensor) -> None:
         direction = exceeded * 2.0 - 1
         self._step = (self._step * torch.where(direction == -self._direction, 0.5, 1.15)).clamp_max(0.8)
         self.values = (self.values * (direction * self._step).exp()).clamp(*self.bounds)
         self._direction = direction
+        self._past.append(self.values)
+
+    def centre(self) -> None:
+        """Prices that chase one another circle their resting point."""
+        self.values = torch.stack(self._past[-6:]).log().mean(dim=0).exp()
+        self._step, self._direction = torch.full_like(self._step, 0.12), torch.zeros_like(self._step)
 
 
-def price(stops: Stops, menu: Menu, exam: Exam, aim: Aim, rounds: int = 22, caution: float = 0.3) -> Plan:
+def price(stops: Stops, menu: Menu, exam: Exam, aim: Aim, rounds: int = 24, caution: float = CAUTION) -> Plan:
     """The best plan met while the prices settle. `caution` adds standard errors to the test's own margin."""
     cells, caps = exam.cells(int(stops.start.mode().values), menu.patterns)
     scale, n_classes = exam.n_calibration / len(stops), len(stops.task.classes)
-    errors, misses = _Prices(len(caps), 4.0, 0.3, 300.0), _Prices(len(exam.miss_caps), 2.0, 0.01, 300.0)
-    costs = _Prices(1, 0.8 / aim.full_cost, 0.005 / aim.full_cost, 1e3 / aim.full_cost)
+    errors, misses = _Prices(0.5 / caps, 0.3, 300.0), _Prices(torch.full((len(exam.miss_caps),), 4.0), 0.01, 300.0)
+    costs = _Prices(torch.tensor([0.5 / aim.full_cost]), 0.005 / aim.full_cost, 1e3 / aim.full_cost)
     capped = torch.tensor(list(exam.miss_caps), dtype=torch.int64)
     sizes, alive = torch.full_like(caps, exam.n_calibration), torch.ones_like(caps, dtype=torch.bool)
     best: Plan | None = None
-    rounds = rounds if menu.adaptive or exam.miss_caps else _SETTLED + 1
+    rounds = rounds if menu.adaptive or exam.miss_caps else _SETTLED + _LAST
     for turn in range(rounds):
         level = exam.level(int(alive.sum()))
         deviations = deviations_for(level) + caution
@@ -75,19 +89,24 @@ def price(stops: Stops, menu: Menu, exam: Exam, aim: Aim, rounds: int = 22, caut
         rules, moves = _work_back(stops, menu, stakes, cost_price)
         endings = _follow(stops, rules, moves, cells)
         cost, answered = float(stops.weight @ endings.paid), 0.0
-        if turn >= max(_SETTLED, rounds - 10) or isinstance(aim, LeastCost):
+        if turn >= max(_SETTLED, rounds - _LAST - 3) or isinstance(aim, LeastCost):
             answered = exam.quick_share(endings, caps, level)
             if turn >= _SETTLED and (
                 not best or aim.score(answered, cost) > aim.score(best.answered, best.cost)
             ):
                 best = Plan(menu, rules, cost_price, answered, cost)
+        costs.adjust(torch.tensor([aim.should_save(answered, cost)]))
+        if turn > rounds - _LAST:
+            continue
         count, risk = _risks(endings, len(caps))
         errors.adjust((risk > aimed) & (count > 0))
-        costs.adjust(torch.tensor([aim.should_save(answered, cost)]))
         misses.adjust(_misses_exceeded(endings, exam, scale, deviations))
-        sizes = (sizes + count * scale) / 2
+        # A cell that the first rough prices starve would never recover.
+        sizes = (sizes + (count * scale).clamp_min(exam.n_calibration / max(len(caps), 1) * (turn < _SETTLED - 3))) / 2
         if turn >= _SETTLED:
             alive &= sizes >= 0.7 * torch.tensor([error_free_cases(cap, level) for cap in caps.tolist()])
+        for prices in (errors, misses, costs) if turn == rounds - _LAST else ():
+            prices.centre()
     assert best is not None
     return best
 

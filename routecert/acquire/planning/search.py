@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import permutations
 
 import torch
 
@@ -11,17 +12,18 @@ from routecert.acquire.planning.aims import Aim, LeastCost, MostAnswers
 from routecert.acquire.planning.candidates import Ranker
 from routecert.acquire.planning.forecast import Endings, Exam
 from routecert.acquire.planning.heads import Heads
-from routecert.acquire.planning.pricing import Menu, Plan, endings_of, price
+from routecert.acquire.planning.pricing import CAUTION, Menu, Plan, endings_of, price
 from routecert.acquire.planning.stops import Stops
 
 MAX_MENU = 6
-NEARLY = 0.01  # with no aim, this share of answers is given up for the cheapest plan
+NEARLY = 0.005  # with no aim, this share of answers is given up for the cheapest plan
 _SEARCH_CASES = 4000
 _FINAL_CASES = 20_000
 _FIXED_FINALISTS = 2
 _LEAST_GAIN = 0.002  # for one more pattern on the menu
-_CAUTIONS = (0.3, 1.5)
+_MORE_CAUTION = 1.2
 _SHORTLIST = 12
+_JUDGED_IN_ALL = 12_000  # fewer cases are halved several times over
 _FRONTIER = (1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
 
 
@@ -46,19 +48,54 @@ class Search:
 
     def run(self, max_cost: float | None, min_answered: float | None, adaptive: bool) -> tuple[Plan, Choice]:
         """The plan to deploy, and its forecast."""
-        aim, rough_aim, finalists = self._aims(max_cost, min_answered)
+        if max_cost is not None:
+            aim: Aim = MostAnswers(max_cost, self.full_cost)
+            return self._settle(self._choose(aim, aim, adaptive, []), aim)
+        rough_reach, most = self._most_answers(adaptive)
+        reach = most.answered
+        aim = LeastCost(reach - NEARLY if min_answered is None else min_answered, self.full_cost)
+        # The shared head answers less than specialists, so it aims as far below its own best.
+        rough_aim = LeastCost(rough_reach - max(reach - aim.min_answered, NEARLY), self.full_cost)
+        return self._settle(self._choose(aim, rough_aim, adaptive, [most.menu]), aim)
+
+    def _most_answers(self, adaptive: bool) -> tuple[float, Choice]:
+        """The most that the shared head answers at any cost, and the best menu for that."""
+        freely = MostAnswers(self.full_cost, self.full_cost)
+        subsets = self._subsets(freely)
+        fixed = self._best(map(self._fixed, subsets), freely)
+        menus = [plan.menu for plan in fixed[:_FIXED_FINALISTS]] + [self._fixed(min(subsets, key=self.ranker.loss))]
+        # Only a budget or missing sources let a plan answer much more than buying everything does.
+        is_limited = not self.rough[self.task.full_pattern].reachable.all()
+        grown = self._grow(subsets, fixed[0], freely)[-1:] if adaptive and is_limited else []
+        grown = [plan for plan in grown if plan.answered > fixed[0].answered + 4 * NEARLY]
+        judged = []
+        for menu in dict.fromkeys([*(plan.menu for plan in grown), *menus]):
+            judged.append(self._judge(menu, freely))
+            if judged[-1].answered > 1 - NEARLY:
+                break
+        return (grown or fixed)[0].answered, max(judged, key=_by(freely))
+
+    def _choose(self, aim: Aim, rough_aim: Aim, adaptive: bool, given: list[Menu]) -> Choice:
         subsets = self._subsets(rough_aim)
         fixed = self._best(map(self._fixed, subsets), rough_aim)
-        finalists += [plan.menu for plan in fixed[:_FIXED_FINALISTS]]
-        choice = max((self._judge(menu, aim) for menu in dict.fromkeys(finalists)), key=_by(aim))
-        grown = self._grow(subsets, fixed[0], rough_aim) if adaptive else []
-        if grown:
-            rival = max((self._judge(menu, aim) for menu in grown), key=_by_size(aim))
-            rival = max([rival, *(self._judge(rival.menu, aim, c) for c in _CAUTIONS[1:])], key=_by(aim))
-            # The search has tried many menus, and the luckiest must not beat a subset that is as good.
-            if _by(aim)(rival) > _by(aim)(choice) + _LEAST_GAIN + 0.25 / math.sqrt(len(self.fine)):
-                choice = rival
-        return self._settle(choice, aim)
+        menus = [*given, *(plan.menu for plan in fixed[:_FIXED_FINALISTS])]
+        if adaptive:
+            both = tuple(sorted({p for plan in fixed[:_FIXED_FINALISTS] for p in plan.menu.patterns if p}))
+            menus += [Menu(both)] * (1 < len(both) <= MAX_MENU)
+            menus += [plan.menu for plan in self._grow(subsets, fixed[0], rough_aim)]
+        judged = {menu: self._judge(menu, aim) for menu in dict.fromkeys(menus)}
+        floor = max((own for own in judged.values() if not own.menu.adaptive), key=_by(aim))
+        if not (plans := [own for own in judged.values() if own.menu.adaptive]):
+            return floor
+        # Their specialists are fitted by now, so shorter menus cost little to try.
+        plans += [
+            self._judge(m, aim) for m in max(plans, key=_by_size(aim)).menu.shorter() if m not in judged
+        ]
+        best = max(plans, key=_by_size(aim))
+        best = max(best, self._judge(best.menu, aim, _MORE_CAUTION), key=_by(aim))
+        # The search has tried many menus, and the luckiest must not displace a subset that is as good.
+        margin = _LEAST_GAIN + 0.25 / math.sqrt(len(self.fine))
+        return best if _by(aim)(best) > _by(aim)(floor) + margin else floor
 
     def frontier(self, choice: Choice) -> list[tuple[float, float]]:
         """Mean costs with the answers that they would bring. It underrates patterns with no specialist."""
@@ -86,17 +123,6 @@ class Search:
     def _chain(self) -> list[int]:
         first = self.task.mandatory_pattern
         return [first, *self.ranker.forward(first)]
-
-    def _aims(self, max_cost: float | None, min_answered: float | None) -> tuple[Aim, Aim, list[Menu]]:
-        """The aim, the same for the weaker shared head, and any menu that must be among the finalists."""
-        if max_cost is not None:
-            return MostAnswers(max_cost, self.full_cost), MostAnswers(max_cost, self.full_cost), []
-        freely = MostAnswers(self.full_cost, self.full_cost)
-        most = self._best(map(self._fixed, self._subsets(freely)), freely)[0]
-        reach = self._judge(most.menu, freely).answered
-        wanted = reach - NEARLY if min_answered is None else min_answered
-        rough = most.answered - max(reach - wanted, NEARLY)
-        return LeastCost(wanted, self.full_cost), LeastCost(rough, self.full_cost), [most.menu]
 
     def _subsets(self, aim: Aim) -> list[int]:
         ranker, task = self.ranker, self.task
@@ -127,25 +153,20 @@ class Search:
         plans = [price(stops or self.rough, menu, self.exam, aim) for menu in dict.fromkeys(menus)]
         return sorted(plans, key=_by(aim), reverse=True)
 
-    def _grow(self, subsets: Sequence[int], fixed: Plan, aim: Aim) -> list[Menu]:
+    def _grow(self, subsets: Sequence[int], fixed: Plan, aim: Aim) -> list[Plan]:
         """Ever longer menus, from the best nested pair."""
         patterns = [p for p in dict.fromkeys(p for subset in subsets for p in self.ranker.parts(subset)) if p]
         patterns = [p for p in patterns if self.rough[p].reachable.any()]
         paid = {p: float(self.rough[p].paid.mean()) for p in patterns}
         most = aim.max_cost if isinstance(aim, MostAnswers) else fixed.cost
         # Of the patterns that cost less than a case may, the best of each price can start a pair.
-        firsts = [p for p in patterns if paid[p] < most]
+        cheap, loss = [p for p in patterns if paid[p] < most], self.ranker.loss
         firsts = [
-            p
-            for p in firsts
-            if not any(
-                paid[q] <= paid[p] and self.ranker.loss(q) < self.ranker.loss(p) - 1e-3 and q & p != q
-                for q in firsts
-            )
+            p for p in cheap if not any(paid[q] <= paid[p] and loss(q) < loss(p) and q & ~p for q in cheap)
         ]
         pairs = []
         for first in firsts:
-            larger = sorted((p for p in patterns if p & first == first != p), key=self.ranker.loss)
+            larger = sorted((p for p in patterns if p & first == first != p), key=loss)
             larger = [p for place, p in enumerate(larger) if all(paid[p] < paid[q] for q in larger[:place])]
             pairs += [Menu((first, second)) for second in larger]
         menus = [*pairs, *(Menu(fixed.menu.patterns).plus(p) for p in patterns)]
@@ -158,27 +179,32 @@ class Search:
                 patterns = [p for plan in plans[: _SHORTLIST + 1] for p in plan.menu.patterns]
             grown.append(plans[0])
             menus = [plans[0].menu.plus(p) for p in patterns if p not in plans[0].menu.patterns]
-        return [plan.menu for plan in grown]
+        return grown
 
-    def _judge(self, menu: Menu, aim: Aim, caution: float = _CAUTIONS[0]) -> Choice:
+    def _judge(self, menu: Menu, aim: Aim, caution: float = CAUTION) -> Choice:
         """With specialists and the real certifier, where each half of the cases follows the other's plan."""
         self.fine.specialised.update(menu.patterns)
         parts = []
-        for shaping, judging in (self._halves, self._halves[::-1]):
+        for shaping, judging in self._halves[: None if menu.adaptive else 2]:
             plan = price(shaping, menu, self.exam, aim, 30, caution)
             parts.append((endings_of(plan, judging, self.exam), plan))
         endings = Endings.join([own for own, _ in parts])
         cost, answered = float(endings.paid.mean()), self.exam.rehearsed_share(endings)
         # The final prices will meet the aim, so a chance excess or saving is traded at the going rate.
-        planned, rate = (sum(getattr(plan, name) for _, plan in parts) / 2 for name in ("cost", "cost_price"))
+        planned, rate = (
+            sum(getattr(plan, name) for _, plan in parts) / len(parts) for name in ("cost", "cost_price")
+        )
         if isinstance(aim, MostAnswers):
             cost, answered = planned, answered + rate * min(planned - cost, 0.03 * planned)
         return Choice(menu, caution, min(max(answered, 0), 1), cost)
 
     @cached_property
-    def _halves(self) -> tuple[Stops, Stops]:
-        rows = torch.arange(len(self.fine))
-        return self.fine.part(rows[::2]), self.fine.part(rows[len(rows) > 1 :: 2])
+    def _halves(self) -> list[tuple[Stops, ...]]:
+        random, pairs = torch.Generator().manual_seed(self.heads.seed), []
+        for _ in range(min(max(_JUDGED_IN_ALL // len(self.fine), 1), 3)):
+            rows = torch.randperm(len(self.fine), generator=random)
+            pairs += permutations([self.fine.part(rows[::2]), self.fine.part(rows[len(rows) > 1 :: 2])])
+        return pairs
 
     def _settle(self, choice: Choice, aim: Aim) -> tuple[Plan, Choice]:
         """Price the chosen menu on all the cases."""

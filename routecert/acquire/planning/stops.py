@@ -13,7 +13,7 @@ from routecert.networks.masks import to_patterns
 from routecert.networks.specialists.folds import HELD_OUT
 from routecert.networks.specialists.tensors import Weights
 
-_RIDGE = 25.0  # in cases
+_RIDGE = 50.0  # in cases
 _OUTLOOK_CASES = 8000
 _TRUSTED_TUNING = 300  # this many tuning cases weigh as much as all others in the mean cost
 

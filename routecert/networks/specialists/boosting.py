@@ -12,7 +12,7 @@ from routecert.networks.specialists.folds import HELD_OUT, Folds
 from routecert.networks.specialists.tensors import Weights
 
 _DEPTH = 7
-_MAX_TREES = 2400  # per fold, which bounds the time to fit and to route
+_MAX_TREES = 1400  # per fold, which bounds the time to fit and to route
 _JUDGES = 6000
 _BLOCK_NODES = 1 << 18  # walked at once, to stay in the cache
 
@@ -30,7 +30,7 @@ def fit_boosting(folds: Folds, seed: int) -> Weights | None:
         return None
     settings = {
         **({"objective": "multiclass", "num_class": per_round} if per_round > 1 else {"objective": "binary"}),
-        "learning_rate": 0.15 if per_round > 1 else 0.06,
+        "learning_rate": 0.22 if per_round > 1 else 0.06,
         "num_leaves": 20,
         "max_depth": _DEPTH,
         "min_data_in_leaf": 10,
