@@ -134,7 +134,7 @@ class Rival:
         )
 
     def _screen(self, kind) -> list[int]:
-        """Subsets within the cost that no source can be added to: all if few, else by forward steps and swaps."""
+        """The fullest subsets within the cost: all if few, and otherwise by forward steps and swaps."""
         task = self.task
 
         @cache

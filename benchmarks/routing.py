@@ -1,6 +1,6 @@
 """Routing speed and memory: the engine, the one-case-at-a-time oracle, and the engine's bare matmuls.
 
-    python benchmarks/routing.py [--json] [--sweep] [--run_dir RUN] [--device cuda]
+    python benchmarks/routing.py [--json] [--sweep] [--planner] [--run_dir RUN] [--device cuda]
 
 The default benchmark is trained into the run folder if it is not there yet. Times are ms per case, from
 embeddings to terminal pattern. The limit replays every matmul that the engine ran, at the same shapes and
@@ -144,6 +144,26 @@ def default_benchmark(run_dir: Path, device: torch.device, n_cases: int) -> dict
     return result
 
 
+def planned(run_dir: Path, device: torch.device) -> None:
+    """The planner against look-ahead, on the same cases and in turns."""
+    from benchmarks.finished import router_of
+    from routecert.acquire import PolicyOptions
+    from routecert.cli.configuration import Configuration
+    from routecert.networks.embedding import embed
+
+    pipeline = Configuration("test", [f"--run_dir={run_dir}"]).pipeline()
+    router, routing = router_of(pipeline, pipeline.policy), []
+    fitted = router.tune(pipeline.certification, [pipeline.policy, PolicyOptions("planner")])
+    held = embed(router.reference, pipeline.data.task, pipeline.data.loader("calibration"), device)
+    for _, policy in fitted:
+        engine = router.engine.for_policy(policy)
+        inputs = engine.predictor.inputs(held.embeddings, held.values)
+        routing.append(partial(engine.route, policy, inputs, held.start, held.available, held.label * 0))
+    turns = [[seconds(route, device) for route in routing] for _ in range(11)]
+    ahead, plan = (1e3 * statistics.median(times) / len(held) for times in zip(*turns, strict=True))
+    print(f"Look-ahead {ahead:.4f}, planner {plan:.4f} ms per case: {ahead / plan:.1f} times as fast.")
+
+
 def sweep_row(n_sources: int, n: int, versions: int, draws: int, device_name: str) -> str:
     """Runs in a process of its own, so that the peak memory is its own."""
     device = torch.device(device_name)
@@ -188,12 +208,15 @@ def main() -> None:
     parser.add_argument(
         "--run_dir", type=Path, default=CHECKOUT / "runs/benchmark", help="the models to time"
     )
+    parser.add_argument("--planner", action="store_true", help="also plan, and time that on the CPU")
     parser.add_argument("--cases", type=int, default=3000, help="the most calibration cases to time")
     parser.add_argument("--device", default="cpu", help="cpu or cuda; the oracle stays on the CPU")
     options = parser.parse_args()
     if options.sweep:
         sweep(options.device)
     result = default_benchmark(options.run_dir, torch.device(options.device), options.cases)
+    if options.planner:
+        planned(options.run_dir, torch.device("cpu"))
     if options.json:
         print(json.dumps({name: result[name] for name in ("oracle", "engine", "limit")}))
 

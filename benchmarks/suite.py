@@ -31,9 +31,8 @@ from routecert.cli.configuration import Configuration  # noqa: E402
 from routecert.run_folder import RunFolder  # noqa: E402
 from routecert.study.resplits import redrawn_roles, resplit  # noqa: E402
 
-MEAN_COSTS = {
-    "letter": 5, "fashion": 3, "digits": 2, "cancer": 2, "adult": 5, "icu": 5, "thyroid": 40, "activities": 2.5,
-}  # fmt: skip
+MEAN_COSTS = {"letter": 5, "fashion": 3, "digits": 2, "cancer": 2, "adult": 5, "icu": 5}
+MEAN_COSTS |= {"thyroid": 40, "activities": 2.5}
 N_RESPLITS = 20
 FASHION_IMAGES = 30_000
 

@@ -38,6 +38,12 @@ class PolicyRecord:
     calibration_aware: bool = False
     answer_cutoff: float | None = None
 
+    @property
+    def forecast(self) -> Sequence[float] | None:
+        """The mean cost and the answered share that a planned policy expects."""
+        rule = self.settings.get("rule", {})
+        return list(rule["forecast"]) if rule.get("name") in ("planner", "best_subset") else None
+
 
 @dataclass(frozen=True, eq=False)
 class RoutedCases:

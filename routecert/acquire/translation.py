@@ -97,9 +97,7 @@ def across_budgets(
     task: Task,
 ) -> list[PolicyOptions]:
     """Each policy at each budget, with the noise bank and confidence of `base`."""
-    entry = task.cost_of(task.mandatory_pattern)
-    thirds = [round(entry + (task.full_cost - entry) * third / 3, 6) for third in (1, 2)] + [task.full_cost]
-    budgets = sorted(set(budgets or [max(budget, entry) for budget in thirds]))
+    budgets = sorted(set(budgets or _default_budgets(base, task)))
     shared = {name: getattr(base, name) for name in ("completions", "hypotheticals", "seed", "confidence")}
     variants = []
     for given in {given if isinstance(given, str) else id(given): given for given in policies}.values():
@@ -113,11 +111,26 @@ def across_budgets(
         limits: Sequence[float | None] = (
             [None] if policy.name in ("buy_nothing", "buy_everything") else budgets
         )
+        if policy.name in ("planner", "best_subset") and isinstance(given, str):
+            limits = []  # they plan for a mean cost
         variants += [replace(policy, budget=budget) for budget in limits]
         takes_an_aim = "max_mean_cost" in type(policy_of(policy)).model_fields
         if takes_an_aim and policy.cutoff is None and policy.min_answered is None:
             variants += [replace(policy, max_mean_cost=budget) for budget in budgets]
     return variants
+
+
+def _default_budgets(base: PolicyOptions, task: Task) -> list[float]:
+    """Mostly small, where policies differ, but never too small to buy. The run's own limit is one."""
+    first = task.mandatory_pattern
+    entry, rest = task.cost_of(first), task.members(task.full_pattern & ~first)
+    prices = (task.cost_of(task.with_prerequisites(first | 1 << index)) for index in rest)
+    cheapest = min((price for price in prices if price > entry), default=entry)
+    shares = (1 / 8, 1 / 4, 1 / 2) if len(rest) > 8 else (1 / 4, 1 / 2)
+    budgets = [max(round(entry + (task.full_cost - entry) * share, 6), cheapest) for share in shares]
+    if own := base.max_mean_cost or base.budget:
+        budgets = [own, *sorted(budgets, key=lambda budget: abs(budget - own))[1:]]
+    return [*budgets, task.full_cost]
 
 
 def _members(options: PolicyOptions) -> Iterator[PolicyOptions]:

@@ -2,9 +2,10 @@
 
 from lightning.pytorch.utilities import rank_zero_only
 
+from routecert.certify import load_run
 from routecert.cli.configuration import Configuration
 from routecert.pipeline import Run
-from routecert.report.terminal import print_certificate
+from routecert.report.summary import print_run
 
 
 def main(args: list[str]) -> int:
@@ -14,5 +15,6 @@ def main(args: list[str]) -> int:
 
 @rank_zero_only
 def print_result(run: Run) -> None:
-    print_certificate(run.certificate)
+    certificate, family = load_run(run.folder)
+    print_run(certificate, family[certificate.policy_index])
     print(f"Certificate: {run.folder.certificate}")

@@ -7,14 +7,15 @@ from routecert.report.terminal import print_line, print_table
 
 _COLUMNS = {
     "budget": "budget", "answered_fraction": "answered", "mean_cost": "cost", "selective_risk": "risk",
-    "accuracy": "accuracy", "mean_sources": "sources", "tuning_answered_fraction": "answered\non tuning",
+    "accuracy": "accuracy", "mean_sources": "sources", "resplit_answered_mean": "answered\nin resplits",
+    "resplit_answered_std": "±", "tuning_answered_fraction": "forecast\nanswered",
 }  # fmt: skip
 
 
 def _add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--policies", type=list[str] | None, help="Names or class paths. By default, ours and the run's own.")
-    add("--budgets", type=list[float], default=[], help="As [2,4]. By default, thirds of the full cost.")
+    add("--budgets", type=list[float], default=[], help="As [2,4]. By default, up to four.")
 
 
 def main(args: list[str]) -> int:

@@ -14,6 +14,7 @@ from routecert.certify import Certificate, PatternEntry
 Value = str | int | float | None
 _COLOURS = {"certified": "green", "declined": "yellow", "untested": "red"}
 _PIPED_WIDTH = 160
+_DECLINED_SHOWN = 5
 
 
 def pattern_rows(certificate: Certificate) -> tuple[list[str], list[list[Value]]]:
@@ -33,11 +34,18 @@ def print_certificate(certificate: Certificate) -> None:
     print_line(certificate.statement, "bold")
     if len(certificate.family) > 1 and certificate.policy is not None:
         print_line(f"Deploy the policy {certificate.policy.name}, of {len(certificate.family)} candidates.")
-    _print_patterns(certificate)
-    for entry in certificate.patterns:
+    thin = _thin(certificate.patterns)
+    shown = [entry for entry in certificate.patterns if entry.title not in thin]
+    _print_patterns(certificate, shown)
+    for entry in shown:
         if entry.reason:
             lacks = f" Calibration cases lacking: about {entry.n_missing}." if entry.n_missing else ""
             print_line(f"{entry.title} declines: {entry.reason}.{lacks}")
+    if thin:
+        print_line(
+            f"{len(thin):,} more patterns decline, with {sum(thin.values()):,} calibration cases in all and "
+            f"at most {max(thin.values())} each. The certificate lists them."
+        )
     for miss in certificate.misses:
         if miss.floor is not None:
             print_line(
@@ -89,7 +97,17 @@ def _literal(text: str, style: str = "") -> Text:
     return Text(printable.encode(encoding, "backslashreplace").decode(encoding), style)
 
 
-def _print_patterns(certificate: Certificate) -> None:
+def _thin(entries: Sequence[PatternEntry]) -> dict[str, int]:
+    """The calibration cases of each declined entry that is not among the largest."""
+    declined = sorted((e for e in entries if e.status == "declined"), key=lambda entry: -entry.n_routed)
+    return (
+        {e.title: e.n_routed for e in declined[_DECLINED_SHOWN:]}
+        if len(declined) > 2 * _DECLINED_SHOWN
+        else {}
+    )
+
+
+def _print_patterns(certificate: Certificate, entries: Sequence[PatternEntry]) -> None:
     options = certificate.options
     is_cov = certificate.gives_sets
     columns: dict[str, tuple[bool, Callable[[PatternEntry], str]]] = {
@@ -110,7 +128,7 @@ def _print_patterns(certificate: Certificate) -> None:
         "evaluation\nwrong/answered": (certificate.evaluation["n_cases"] > 0, _evaluated),
     }
     shown = {title: cell for title, (wanted, cell) in columns.items() if wanted}
-    rows = [[entry.title, *(cell(entry) for cell in shown.values())] for entry in certificate.patterns]
+    rows = [[entry.title, *(cell(entry) for cell in shown.values())] for entry in entries]
     print_table(["pattern", *shown], rows)
 
 

@@ -8,6 +8,9 @@ from routecert.acquire.options import PolicyOptions
 from routecert.cases import NO_TARGET, RoutedCases
 from routecert.certify import Certificate
 from routecert.certify.rehearsal import rehearse
+from routecert.study.resplits import resplit
+
+N_RESPLITS = 10
 
 
 def comparison_row(options: PolicyOptions, cases: RoutedCases, certificate: Certificate) -> dict[str, Any]:
@@ -16,6 +19,8 @@ def comparison_row(options: PolicyOptions, cases: RoutedCases, certificate: Cert
     aimed = options.max_mean_cost is not None
     metrics = ("answered_fraction", "mean_cost", "selective_risk", "worst_pattern_risk")
     forecast = rehearse([cases.of_role("tuning")], certificate.options, certificate.calibration["n_cases"])
+    if planned := cases.policy.forecast:  # from cases that did not shape the plan
+        forecast = {"answered_fraction": planned[1], "mean_cost": planned[0]}
     return {
         "policy": f"{options.name} (mean cost)" if aimed else options.name,
         "budget": options.max_mean_cost if aimed else options.budget,
@@ -27,4 +32,15 @@ def comparison_row(options: PolicyOptions, cases: RoutedCases, certificate: Cert
         if "bank" in cases.policy.settings
         else None,
         **{f"tuning_{name}": value for name, value in forecast.items()},
+        **_spread(cases, certificate),
     }
+
+
+def _spread(cases: RoutedCases, certificate: Certificate) -> dict[str, float | None]:
+    """Over resplits, which need every evaluation case to be fit for calibration."""
+    options, evaluation, mean, std = certificate.options, cases.of_role("evaluation"), None, None
+    needed = {options.target, *["label"] * bool(options.miss_cap or options.audit_cap)}
+    if all((getattr(evaluation, name) != NO_TARGET).all() for name in needed):
+        redrawn = resplit([cases], options, n_resplits=N_RESPLITS)
+        mean, std = redrawn.mean["answered_fraction"], redrawn.std["answered_fraction"]
+    return {"resplit_answered_mean": mean, "resplit_answered_std": std}

@@ -13,6 +13,7 @@ _FEW_CLASSES = 3  # up to here, each emitted class has its own curve in the conf
 _CLASS_AXES = 24
 _COLUMN_AXES = 12
 _CENTRES = 32
+_TASTE = 0.03  # in answers
 _CASES_PER_FEATURE = 100
 
 
@@ -32,6 +33,16 @@ def features(outlook: Mapping[str, Tensor], probabilities: Tensor, columns: Tens
     return functional.pad((raw - outlook["mean"]) * outlook["scale"], (1, 0), value=1.0)
 
 
+def tie_break(outlook: Mapping[str, Tensor], move: int) -> Tensor:
+    """Coefficients (F,) of a slight taste for one move, which reads the case's own values alone.
+
+    Cases that look alike would otherwise be divided by a model's noise, and so differently in service.
+    """
+    count = outlook["column_axes"].shape[1]
+    taste = torch.randn(count, generator=torch.Generator().manual_seed(move))
+    return functional.pad(taste.sign() * _TASTE / count**0.5, (1, len(outlook["scale"]) - count))
+
+
 def _raw_features(
     outlook: Mapping[str, Tensor], probabilities: Tensor, columns: Tensor, masks: Tensor
 ) -> Tensor:
@@ -45,10 +56,10 @@ def _raw_features(
     centres = outlook["centres"]
     nearness = ((2 * place @ centres.T - centres.square().sum(dim=1)) * outlook["sharpness"]).softmax(dim=1)
     unsure = 1 - probabilities.amax(dim=1, keepdim=True)
-    return torch.cat([ramps, classes, classes * unsure, place, nearness, masks[:, outlook["varying"]]], dim=1)
+    return torch.cat([place, ramps, classes, classes * unsure, nearness, masks[:, outlook["varying"]]], dim=1)
 
 
-def fit_outlook(probabilities: Tensor, columns: Tensor, masks: Tensor, target: Tensor) -> Weights:
+def fit_outlook(target: Tensor, probabilities: Tensor, columns: Tensor, masks: Tensor) -> Weights:
     """From the cases that can reach a pattern. Fewer cases get fewer features."""
     most = 2 + len(target) // _CASES_PER_FEATURE
     axes = _main_axes(columns, min(_COLUMN_AXES, most))

@@ -8,7 +8,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from routecert.acquire.planning.aims import Aim, LeastCost
+from routecert.acquire.planning.aims import Aim, LeastCost, MostAnswers
 from routecert.acquire.planning.forecast import NO_CELL, Endings, Exam, allowed_rate, deviations_for
 from routecert.acquire.planning.rule import ENTRY, Rule, best_move
 from routecert.acquire.planning.stops import Stops
@@ -70,7 +70,10 @@ def price(stops: Stops, menu: Menu, exam: Exam, aim: Aim, rounds: int = 24, caut
     """The best plan met while the prices settle. `caution` adds standard errors to the test's own margin."""
     cells, caps = exam.cells(int(stops.start.mode().values), menu.patterns)
     scale, n_classes = exam.n_calibration / len(stops), len(stops.task.classes)
-    errors, misses = _Prices(0.5 / caps, 0.3, 300.0), _Prices(torch.full((len(exam.miss_caps),), 4.0), 0.01, 300.0)
+    errors, misses = (
+        _Prices(0.5 / caps, 0.3, 300.0),
+        _Prices(torch.full((len(exam.miss_caps),), 4.0), 0.01, 300.0),
+    )
     costs = _Prices(torch.tensor([0.5 / aim.full_cost]), 0.005 / aim.full_cost, 1e3 / aim.full_cost)
     capped = torch.tensor(list(exam.miss_caps), dtype=torch.int64)
     sizes, alive = torch.full_like(caps, exam.n_calibration), torch.ones_like(caps, dtype=torch.bool)
@@ -102,13 +105,30 @@ def price(stops: Stops, menu: Menu, exam: Exam, aim: Aim, rounds: int = 24, caut
         errors.adjust((risk > aimed) & (count > 0))
         misses.adjust(_misses_exceeded(endings, exam, scale, deviations))
         # A cell that the first rough prices starve would never recover.
-        sizes = (sizes + (count * scale).clamp_min(exam.n_calibration / max(len(caps), 1) * (turn < _SETTLED - 3))) / 2
+        sizes = (
+            sizes + (count * scale).clamp_min(exam.n_calibration / max(len(caps), 1) * (turn < _SETTLED - 3))
+        ) / 2
         if turn >= _SETTLED:
             alive &= sizes >= 0.7 * torch.tensor([error_free_cases(cap, level) for cap in caps.tolist()])
         for prices in (errors, misses, costs) if turn == rounds - _LAST else ():
             prices.centre()
     assert best is not None
     return best
+
+
+def spending(plan: Plan, stops: Stops, exam: Exam, aim: MostAnswers) -> Plan:
+    """The same plan with its price of cost bisected to meet the aim closely, where that does no harm."""
+    cells, caps = exam.cells(int(stops.start.mode().values), plan.menu.patterns)
+    stakes = {here: (rule.gain, rule.error_price, rule.miss_price) for here, rule in plan.rules.items()}
+    low, high, tried = plan.cost_price / 4, plan.cost_price * 16, []
+    for _ in range(10):
+        cost_price = math.sqrt(low * high)
+        rules, moves = _work_back(stops, plan.menu, stakes, cost_price)
+        endings = _follow(stops, rules, moves, cells)
+        answered, cost = exam.quick_share(endings, caps, exam.level(len(caps))), stops.weight @ endings.paid
+        tried.append(Plan(plan.menu, rules, cost_price, answered, float(cost)))
+        low, high = (cost_price, high) if cost > aim.max_cost else (low, cost_price)
+    return max(plan, *tried, key=lambda own: aim.score(own.answered, own.cost))
 
 
 def endings_of(plan: Plan, stops: Stops, exam: Exam) -> Endings:

@@ -12,7 +12,7 @@ from routecert.acquire.planning.aims import Aim, LeastCost, MostAnswers
 from routecert.acquire.planning.candidates import Ranker
 from routecert.acquire.planning.forecast import Endings, Exam
 from routecert.acquire.planning.heads import Heads
-from routecert.acquire.planning.pricing import CAUTION, Menu, Plan, endings_of, price
+from routecert.acquire.planning.pricing import CAUTION, Menu, Plan, endings_of, price, spending
 from routecert.acquire.planning.stops import Stops
 
 MAX_MENU = 6
@@ -63,7 +63,9 @@ class Search:
         freely = MostAnswers(self.full_cost, self.full_cost)
         subsets = self._subsets(freely)
         fixed = self._best(map(self._fixed, subsets), freely)
-        menus = [plan.menu for plan in fixed[:_FIXED_FINALISTS]] + [self._fixed(min(subsets, key=self.ranker.loss))]
+        menus = [plan.menu for plan in fixed[:_FIXED_FINALISTS]] + [
+            self._fixed(min(subsets, key=self.ranker.loss))
+        ]
         # Only a budget or missing sources let a plan answer much more than buying everything does.
         is_limited = not self.rough[self.task.full_pattern].reachable.all()
         grown = self._grow(subsets, fixed[0], freely)[-1:] if adaptive and is_limited else []
@@ -200,7 +202,7 @@ class Search:
 
     @cached_property
     def _halves(self) -> list[tuple[Stops, ...]]:
-        random, pairs = torch.Generator().manual_seed(self.heads.seed), []
+        random, pairs = torch.Generator().manual_seed(self.heads.seed), list[tuple[Stops, ...]]()
         for _ in range(min(max(_JUDGED_IN_ALL // len(self.fine), 1), 3)):
             rows = torch.randperm(len(self.fine), generator=random)
             pairs += permutations([self.fine.part(rows[::2]), self.fine.part(rows[len(rows) > 1 :: 2])])
@@ -220,10 +222,7 @@ class Search:
             room = (
                 float(paid.std(correction=0) * self.fine.weight.square().sum().sqrt()) - 0.01 * aim.max_cost
             )
-            if room > 0:
-                safer = replace(aim, max_cost=aim.max_cost - room)
-                plans = plan, price(self.fine, choice.menu, self.exam, safer, 40, choice.caution)
-                plan = max(plans, key=_by(safer))
+            plan = spending(plan, self.fine, self.exam, replace(aim, max_cost=aim.max_cost - max(room, 0)))
         return plan, replace(choice, cost=plan.cost)
 
 

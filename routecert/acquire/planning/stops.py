@@ -1,13 +1,13 @@
 """Some planning cases as they would stand at each pattern. The search reads nothing else."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from routecert.acquire.market import BUDGET_SLACK
 from routecert.acquire.planning.heads import Heads
-from routecert.acquire.planning.outlook import chance_of_error, features, fit_outlook
+from routecert.acquire.planning.outlook import chance_of_error, features, fit_outlook, tie_break
 from routecert.acquire.planning.rule import ENTRY
 from routecert.networks.masks import to_patterns
 from routecert.networks.specialists.folds import HELD_OUT
@@ -29,7 +29,7 @@ class Stop:
     paid: Tensor  # (n,) by a case that ends here
 
     def take(self, rows: Tensor) -> "Stop":
-        return replace(self, **{k: v[rows] for k, v in vars(self).items() if isinstance(v, Tensor)})
+        return Stop(self.outlook, *(own[rows] for own in vars(self).values() if isinstance(own, Tensor)))
 
 
 class Stops:
@@ -82,7 +82,10 @@ class Stops:
         # A case that sees nothing must not learn its own worth from being left out of the mean.
         if not self[here].outlook["scale"].any():
             leverage = torch.zeros_like(leverage)
-        return coefficients, (inputs @ coefficients - leverage * worth) / (1 - leverage)
+        taste = tie_break(self[here].outlook, there)
+        return coefficients + taste, (inputs @ coefficients - leverage * worth) / (
+            1 - leverage
+        ) + inputs @ taste
 
     def _stop(self, pattern: int) -> Stop:
         heads, cases, rows = self.heads, self.heads.cases, self.rows
@@ -101,7 +104,7 @@ class Stops:
             reachable &= paid <= self.budget * (1 + BUDGET_SLACK)
         state = probabilities, cases.columns(rows, observed).cpu(), torch.cat([observed, available], 1).cpu()
         fitted = (reachable if reachable.any() else ~reachable).nonzero()[:_OUTLOOK_CASES, 0]
-        outlook = fit_outlook(*(part[fitted] for part in state), self.target[fitted])
+        outlook = fit_outlook(self.target[fitted], *(part[fitted] for part in state))
         error = chance_of_error(outlook, probabilities)
         emitted = probabilities.argmax(dim=1)
         return Stop(outlook, probabilities, emitted, error, features(outlook, *state), reachable, paid)

@@ -59,7 +59,8 @@ class LearnedGreedy(Policy):
         heads, task, market = tuning.heads(), tuning.task, tuning.engine.market
         random = heads.generator(-2)
         width = heads.cases.folds.columns.shape[1] + len(task.sources) + len(task.classes) + 1
-        network, seen = new_networks([width, 128, 128, len(task.sources)], 1, random), []
+        network = new_networks([width, 128, 128, len(task.sources)], 1, random)
+        seen: list[tuple[Tensor, Tensor, Tensor]] = []
         for exploration in _EXPLORATION:
             seen += self._purchases(heads, market, network, exploration, random)
             if seen:

@@ -14,7 +14,11 @@ from routecert.networks.specialists.network import network_logits
 from routecert.networks.specialists.tensors import Weights, group_of, nested
 
 # The slowest to run comes first, and so is the first to be dropped.
-MEMBERS = {"boosting": boosting_logits, "network": network_logits, "linear": network_logits}
+MEMBERS: dict[str, Callable[[Mapping[str, Tensor], Tensor, slice], Tensor]] = {
+    "boosting": boosting_logits,
+    "network": network_logits,
+    "linear": network_logits,
+}
 REFERENCE = "reference"  # the reference head, which the blend does not store
 _FLOOR = -12.0  # no member may veto a class
 _LEAST_GAIN = 0.002  # in nats per case, for a member to be worth running

@@ -29,7 +29,7 @@ def picked_columns(task: Task, embedding_size: int, embedded: Collection[int]) -
 
 def fit_design(picks: Mapping[str, Tensor], raw: Tensor, present: Tensor) -> Weights:
     """Scales and categories from the picked columns (n, picked) of training cases with masks (n, M)."""
-    numeric, scales, coded, codes = [], [], [], []
+    numeric, scales, coded, codes = [], [], list[int](), list[float]()
     for column, (source, is_category) in enumerate(zip(picks["source"], picks["is_category"], strict=True)):
         values = raw[present[:, source], column]
         if is_category:

@@ -12,13 +12,15 @@ from routecert.networks.specialists.tensors import Weights
 
 _PENALTIES = (30.0, 3.0, 0.3)
 _MAX_CASES = 20_000  # a linear model has long stopped improving by then
+_MAX_WORK = 8_000_000  # cases × weights
 _JUDGES = 6000
 
 
 def fit_linear(folds: Folds) -> Weights:
     """With the penalty of the lowest out-of-fold loss."""
     rows = (folds.fold != HELD_OUT).nonzero()[:, 0]
-    cases, judges = folds.take(rows[:: -(-len(rows) // _MAX_CASES)]), folds.take(folds.judges(_JUDGES))
+    most = max(3000, min(_MAX_CASES, _MAX_WORK // folds.columns.shape[1] // folds.n_classes))
+    cases, judges = folds.take(rows[:: -(-len(rows) // most)]), folds.take(folds.judges(_JUDGES))
     zeros = partial(cases.columns.new_zeros, folds.n_folds)
     fits = [{"weight0": zeros(cases.columns.shape[1], folds.n_classes), "bias0": zeros(1, folds.n_classes)}]
     for penalty in _PENALTIES:
@@ -33,7 +35,7 @@ def _descend(start: Weights, cases: Folds, penalty: float) -> Weights:
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        logits = network_logits(weights, cases.columns, slice(None)).transpose(1, 2)
+        logits = network_logits(weights, cases.columns, slice(None)).transpose(1, 2).contiguous()
         losses = functional.cross_entropy(logits, cases.target.expand_as(learns), reduction="none")
         total = ((losses * learns).sum() + penalty / 2 * weights["weight0"].square().sum()) / len(cases.fold)
         total.backward()
