@@ -15,6 +15,8 @@ from routecert.networks.embedding import embed
 from routecert.networks.masks import to_masks
 from tests.acquire.worlds import NEAR_TIE, World, groups_of, make_policy, make_task
 
+# Those with models of their own are held to the same in test_planner.py.
+PLAIN_POLICIES = [name for name, kind in POLICIES.items() if not kind.has_own_models]
 STAGED = make_task([1, 2, 0.5, 1.5, 3], {1: [0], 4: [1]})
 
 
@@ -43,7 +45,7 @@ def assert_matches_oracle(world, policy, cases, direct=False):
     return routes
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", PLAIN_POLICIES)
 @settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(problem=problems(), seed=st.integers(0, 999), masked=st.booleans(), direct=st.booleans())
 def test_engine_agrees_with_the_oracle(name, problem, seed, masked, direct):
@@ -62,7 +64,7 @@ def test_agreement_covers_varied_routes_with_pairs_and_few_near_ties(kind):
     assert sum(route.margin < NEAR_TIE for route in world.oracle_routes(policy, cases)) <= 6
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", PLAIN_POLICIES)
 def test_routes_do_not_depend_on_batch_size_order_or_chunks(name):
     world, policy = World.random(STAGED, 1), make_policy(name, STAGED, budget=6)
     cases, order = world.cases(40), torch.randperm(40)
@@ -84,7 +86,7 @@ def batch_of(task, sources):
 
 
 @pytest.mark.parametrize("direct", [False, True])
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", PLAIN_POLICIES)
 def test_nan_in_every_unbought_source_changes_nothing(name, direct):
     world, policy = World.random(STAGED, 1), make_policy(name, STAGED, budget=5)
     sources, keys = {name: 30 * torch.randn(50, 3) for name in STAGED.names}, torch.arange(50)
@@ -169,7 +171,7 @@ def test_autocast_does_not_reach_routing():
     assert torch.equal(inside.probabilities, engine.route(policy, *cases).probabilities)
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", PLAIN_POLICIES)
 def test_policy_survives_json(name):
     policy = make_policy(name, STAGED, budget=3.0, continue_at=(1, 3))
     assert policy_from_json(json.loads(json.dumps(policy.to_json()))) == policy
@@ -185,7 +187,7 @@ def test_noise_bank_is_seeded_antithetic_and_nearly_standard():
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", PLAIN_POLICIES)
 def test_gpu_gives_the_cpu_routes_apart_from_near_ties(name):
     world, policy, device = World.random(STAGED, 1), make_policy(name, STAGED), torch.device("cuda")
     cases = world.cases(2000, masked=True)

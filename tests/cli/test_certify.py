@@ -148,7 +148,13 @@ def test_compare_certifies_every_policy_within_budget_and_keeps_the_runs_certifi
     succeed("compare", run, "--budgets=[3,6]", "--policy.hypotheticals=2")
     stored = json.loads((run / "compare/compare.json").read_text())
     rows = stored["rows"]
-    assert len({row["policy"] for row in rows}) == 11
+    assert len({row["policy"] for row in rows}) == 15
+    at_six = {row["policy"].removesuffix(" (mean cost)"): row for row in rows if row["budget"] == 6}
+    assert at_six["planner"]["resplit_answered_mean"] > at_six["best_subset"]["resplit_answered_mean"] + 0.05
+    assert at_six["learned_greedy"]["accuracy"] > at_six["random"]["accuracy"] + 0.1
+    assert 0 < at_six["best_subset"]["resplit_answered_std"] < 0.2
+    errors = [abs(row["tuning_answered_fraction"] - row["resplit_answered_mean"]) for row in rows]
+    assert sum(errors) / len(errors) < 0.06
     assert all(
         row["mean_cost"] <= row["budget"] for row in rows if row["budget"] and "mean" not in row["policy"]
     )

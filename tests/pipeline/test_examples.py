@@ -98,7 +98,14 @@ def test_parts_come_by_class_path_and_the_run_resumes_and_compares(tmp_path, cap
         "--reference.encoders",
         json.dumps(config["reference"]["encoders"]).replace("5", "6"),
     )
-    succeed("compare", run, "--budgets=[4]", "--policy.hypotheticals=1", "--policy.completions=2")
+    succeed(
+        "compare",
+        run,
+        "--budgets=[4]",
+        "--policies=[greedy,examples.own_policy.LearntValue]",
+        "--policy.hypotheticals=1",
+        "--policy.completions=2",
+    )
     rows = json.loads((run / "compare/compare.json").read_text())["rows"]
     assert rows[-1]["policy"] == "examples.own_policy.LearntValue"
     assert 0 < rows[-1]["mean_cost"] <= 4

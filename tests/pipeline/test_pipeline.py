@@ -132,7 +132,11 @@ def test_completion_may_be_none_only_where_none_is_needed(reusing, tmp_path):
         "buy_nothing",
         "buy_everything",
         "stop_on_confidence",
-        "stop_on_confidence (mean cost)",
+        *(
+            f"{name} (mean cost)"
+            for name in ("stop_on_confidence", "planner", "best_subset", "learned_greedy")
+        ),
+        "learned_greedy",
     }
 
 

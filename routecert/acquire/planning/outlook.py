@@ -27,9 +27,14 @@ def chance_of_error(outlook: Mapping[str, Tensor], probabilities: Tensor) -> Ten
     return torch.sigmoid(slope * doubt(probabilities) + shift)
 
 
-def features(outlook: Mapping[str, Tensor], probabilities: Tensor, columns: Tensor, masks: Tensor) -> Tensor:
-    """(n, F), of which the first is 1. `masks` holds the observed and the available sources side by side."""
-    raw = _raw_features(outlook, probabilities, columns, masks)
+def features(
+    outlook: Mapping[str, Tensor], probabilities: Tensor, columns: Tensor, observed: Tensor
+) -> Tensor:
+    """(n, F), of which the first is 1.
+
+    None tells what is available: a live case may only learn that of a source when it asks for it.
+    """
+    raw = _raw_features(outlook, probabilities, columns, observed)
     return functional.pad((raw - outlook["mean"]) * outlook["scale"], (1, 0), value=1.0)
 
 
@@ -44,7 +49,7 @@ def tie_break(outlook: Mapping[str, Tensor], move: int) -> Tensor:
 
 
 def _raw_features(
-    outlook: Mapping[str, Tensor], probabilities: Tensor, columns: Tensor, masks: Tensor
+    outlook: Mapping[str, Tensor], probabilities: Tensor, columns: Tensor, observed: Tensor
 ) -> Tensor:
     n_classes, knots = probabilities.shape[1], outlook["knots"]
     ramps = ((doubt(probabilities)[:, None] - knots[:-1]) / knots.diff().clamp_min(0.2)).clamp(0, 1)
@@ -56,10 +61,12 @@ def _raw_features(
     centres = outlook["centres"]
     nearness = ((2 * place @ centres.T - centres.square().sum(dim=1)) * outlook["sharpness"]).softmax(dim=1)
     unsure = 1 - probabilities.amax(dim=1, keepdim=True)
-    return torch.cat([place, ramps, classes, classes * unsure, nearness, masks[:, outlook["varying"]]], dim=1)
+    return torch.cat(
+        [place, ramps, classes, classes * unsure, nearness, observed[:, outlook["varying"]]], dim=1
+    )
 
 
-def fit_outlook(target: Tensor, probabilities: Tensor, columns: Tensor, masks: Tensor) -> Weights:
+def fit_outlook(target: Tensor, probabilities: Tensor, columns: Tensor, observed: Tensor) -> Weights:
     """From the cases that can reach a pattern. Fewer cases get fewer features."""
     most = 2 + len(target) // _CASES_PER_FEATURE
     axes = _main_axes(columns, min(_COLUMN_AXES, most))
@@ -71,9 +78,9 @@ def fit_outlook(target: Tensor, probabilities: Tensor, columns: Tensor, masks: T
         "column_axes": axes,
         "centres": centres,
         "sharpness": 1.5 / spread.clamp_min(1e-2),
-        "varying": (masks != masks[0]).any(dim=0).nonzero()[:, 0],
+        "varying": (observed != observed[0]).any(dim=0).nonzero()[:, 0],
     }
-    raw = _raw_features(outlook, probabilities, columns, masks)
+    raw = _raw_features(outlook, probabilities, columns, observed)
     deviation = raw.std(dim=0, correction=0)
     # What barely varies is a model's noise, which differs between one fold's model and all together.
     scale = torch.where(deviation > 1e-3, 1 / deviation.clamp_min(0.1), 0.0)

@@ -102,7 +102,7 @@ class Stops:
         reachable = ~(observed & ~available).any(dim=1).cpu()
         if self.budget is not None:
             reachable &= paid <= self.budget * (1 + BUDGET_SLACK)
-        state = probabilities, cases.columns(rows, observed).cpu(), torch.cat([observed, available], 1).cpu()
+        state = probabilities, cases.columns(rows, observed).cpu(), observed.cpu()
         fitted = (reachable if reachable.any() else ~reachable).nonzero()[:_OUTLOOK_CASES, 0]
         outlook = fit_outlook(self.target[fitted], *(part[fitted] for part in state))
         error = chance_of_error(outlook, probabilities)

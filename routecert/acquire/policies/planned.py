@@ -114,10 +114,8 @@ class Planner(Policy):
             costs = bought.double() @ market.singles.costs
             allowed = ~(bought & ~own.available[:, None] | own.observed[:, None] & ~onward).any(dim=2)
             allowed &= own.spent[:, None] + costs <= limit * (1 + BUDGET_SLACK)
-            masks = torch.cat([own.observed, own.available], dim=1)
-            known = features(
-                outlook, own.probabilities, predictor.columns(own.embeddings, own.observed), masks
-            )
+            columns = predictor.columns(own.embeddings, own.observed)
+            known = features(outlook, own.probabilities, columns, own.observed)
             emitted, error = own.probabilities.argmax(dim=1), chance_of_error(outlook, own.probabilities)
             stay = (rule.gain[emitted] - rule.burden(own.probabilities, emitted, error)).relu()
             if here == ENTRY:  # nothing is planned to be answered there, and a blank case must buy

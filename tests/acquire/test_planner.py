@@ -1,0 +1,214 @@
+"""The planner and its relatives, fitted on small generated data."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks import validity_auto
+from routecert.acquire import PolicyOptions
+from routecert.acquire.engine import Engine
+from routecert.acquire.predictor import Predictor
+from routecert.acquire.router import Router
+from routecert.acquire.translation import policy_from_json
+from routecert.certify import CertificationOptions, certify
+from routecert.datamodules import CaseSet, Synergy, UnitDataModule
+from routecert.deploy import Acquire, Answer, Bundle
+from routecert.errors import InputError
+from routecert.networks.embedding import embed
+from routecert.networks.masks import to_masks
+from routecert.networks.reference import ReferenceNetwork, ReferenceShape
+from routecert.task import Source
+from tests.runs import routecert
+
+SIZES = {"reference": 600, "completion": 400, "tuning": 200, "calibration": 1000, "evaluation": 500}
+LABEL, CPU = CertificationOptions(target="label"), torch.device("cpu")
+POLICIES = [
+    PolicyOptions("planner", budget=3, max_mean_cost=2.35),
+    PolicyOptions("best_subset", max_mean_cost=2.35),
+    PolicyOptions("learned_greedy", budget=3),
+]
+
+
+def untrained_router(data):
+    """A table's plan reads plain values, so its reference model need not be any good."""
+    torch.manual_seed(0)
+    reference = ReferenceNetwork(data.task, ReferenceShape(8, 2, 8, 0.0)).eval()
+    return Router(data, reference, None, PolicyOptions(), CPU, progress=False)
+
+
+@pytest.fixture(scope="module")
+def synergy():
+    router = untrained_router(Synergy(sizes=SIZES))
+    fitted = router.tune(LABEL, POLICIES)
+    return router, fitted, router.route(fitted, ["tuning", "calibration", "evaluation"])
+
+
+def routes_of(router, policy, batch, device=CPU):
+    cases = embed(router.reference.to(device), router.data.task, [batch], device)
+    engine = Engine(router.data.task, Predictor(router.reference, device)).for_policy(
+        policy := policy.to(device)
+    )
+    inputs = engine.predictor.inputs(cases.embeddings, cases.values)
+    routes = engine.route(policy, inputs, cases.start, cases.available, torch.zeros_like(cases.label))
+    router.reference.to(CPU)
+    return routes
+
+
+def test_planner_branches_and_answers_all_where_no_fixed_subset_can(synergy):
+    router, fitted, family = synergy
+    planned, fixed = (certify([cases], LABEL).evaluation for cases in family[:2])
+    assert set(map(router.data.task.pattern_name, fitted[0][1].menu)) == {
+        "context+direct",
+        "context+left+right",
+    }
+    assert planned["answered_fraction"] > 0.98
+    assert planned["mean_cost"] <= 2.35 * 1.03
+    assert (fixed["mean_cost"], len(set(family[1].terminal))) == (2, 1)
+    assert fixed["answered_fraction"] < 0.9
+    for cases, metrics in zip(family[:2], (planned, fixed), strict=True):
+        assert cases.policy.forecast[1] == pytest.approx(metrics["answered_fraction"], abs=0.1)
+    assert max(cases.cost.max() for cases in family) <= 3
+
+
+@pytest.mark.parametrize("position", range(3), ids=[policy.name for policy in POLICIES])
+def test_routes_ignore_the_batch_and_whatever_is_not_bought(synergy, position):
+    router, policy = synergy[0], synergy[1][position][1]
+    batch = next(iter(router.data.loader("evaluation")))
+    clean = routes_of(router, policy, batch)
+    unbought = ~to_masks(clean.terminal, 5)
+    assert unbought.any(dim=1).all()
+    sources = {
+        k: v.masked_fill(unbought[:, [i]], torch.nan) for i, (k, v) in enumerate(batch["sources"].items())
+    }
+    # A live case may never find out that a source it does not ask for is missing.
+    spoilt = routes_of(router, policy, batch | {"sources": sources, "available": ~unbought})
+    assert torch.equal(spoilt.groups, clean.groups)
+    assert torch.equal(spoilt.probabilities, clean.probabilities)
+    for row in range(20):
+        alone = routes_of(router, policy, router.data.loader("evaluation").dataset[row])
+        assert torch.equal(alone.groups[0], clean.groups[row])
+        torch.testing.assert_close(alone.probabilities[0], clean.probabilities[row], atol=1e-5, rtol=0)
+    assert (
+        policy_from_json(json.loads(json.dumps(policy.to_json())), policy.weights).to_json()
+        == policy.to_json()
+    )
+
+
+def test_nan_in_a_bought_source_gives_no_prediction(synergy):
+    router, batch = synergy[0], synergy[0].data.loader("evaluation").dataset[0]
+    batch["sources"]["context"] = batch["sources"]["context"] * torch.nan
+    assert routes_of(router, synergy[1][0][1], batch).probabilities.isnan().all()
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+def test_gpu_gives_the_cpu_routes(synergy):
+    router, batch = synergy[0], next(iter(synergy[0].data.loader("evaluation")))
+    for _, policy in synergy[1]:
+        here, there = (routes_of(router, policy, batch, torch.device(name)) for name in ("cpu", "cuda"))
+        assert (here.groups != there.groups.cpu()).any(dim=1).sum() <= 1
+
+
+def test_held_out_cases_change_no_model_and_no_plan(synergy):
+    class Changed(Synergy):
+        def read(self):
+            cases, first = super().read(), SIZES["reference"] + SIZES["completion"] + SIZES["tuning"]
+            cases.values[first:] = 1e3
+            cases.label[first:] = 0
+            return cases
+
+    ((record, _),) = untrained_router(Changed(sizes=SIZES)).tune(LABEL, POLICIES[:1])
+    assert "weights" in record.settings["rule"]
+    assert record == synergy[1][0][0]
+
+
+class Gauges(UnitDataModule):
+    """The first gauge settles most cases, the second the rest, and the third is noise."""
+
+    def read(self):
+        x = np.random.default_rng(0).normal(size=(2500, 3))
+        sources = [Source("first"), Source("second", 4), Source("noise", 2)]
+        values = {source.name: x[:, index] for index, source in enumerate(sources)}
+        return CaseSet.from_arrays(sources, values, (x[:, 0] + 0.8 * x[:, 1] > 0).astype(int))
+
+
+def test_aims_trade_answers_for_cost():
+    router = untrained_router(Gauges())
+    aims = [{}, {"min_answered": 0.8}, {"max_mean_cost": 1}, {"max_mean_cost": 0}]
+    fitted = router.tune(LABEL, [PolicyOptions("planner", **aim) for aim in aims])
+    family = router.route(fitted, ["tuning", "calibration", "evaluation"])
+    free, share, cheap, nothing = (certify([cases], LABEL).evaluation for cases in family)
+    assert free["answered_fraction"] > 0.95
+    assert share["answered_fraction"] == pytest.approx(0.8, abs=0.1)
+    assert 0 == nothing["mean_cost"] < 1 == cheap["mean_cost"] < share["mean_cost"] < free["mean_cost"] < 4
+    costs, shares = zip(*fitted[1][1].frontier, strict=True)
+    assert len(costs) >= 3
+    assert (costs, shares) == (tuple(sorted(costs)), tuple(sorted(shares)))
+
+
+@pytest.mark.parametrize(
+    ("masks", "test"),
+    [
+        ({"masking": "rates", "mask_rates": 0.5}, {"cells": "start"}),
+        ({"masking": "rates", "mask_rates": 0.3, "buy_masked": False}, {"class_alpha": {"1": 0.2}}),
+        ({}, {"patterns": ["first+second"], "kind": "cov"}),
+    ],
+)
+def test_plan_suits_masked_starts_and_listed_patterns(masks, test):
+    router, options = untrained_router(Gauges(**masks)), replace(LABEL, **test)
+    fitted = router.tune(options, [PolicyOptions("planner", max_mean_cost=5)])
+    (cases,) = router.route(fitted, ["tuning", "calibration", "evaluation"])
+    assert not (cases.terminal & ~cases.available | cases.start & ~cases.terminal).any()
+    assert certify([cases], options).evaluation["answered_fraction"] > 0.4
+    assert "patterns" not in test or set(cases.terminal) == {0b011}
+
+
+def test_too_few_targets_are_refused():
+    class Unlabelled(Synergy):
+        def read(self):
+            cases = super().read()
+            cases.label[SIZES["reference"] :] = -1
+            return cases
+
+    with pytest.raises(InputError, match="0 tuning cases have a target"):
+        untrained_router(Unlabelled(sizes=SIZES)).tune(LABEL, POLICIES[:1])
+
+
+@pytest.fixture(scope="module")
+def clinic(tmp_path_factory):
+    """The whole of `auto`, with a missing source, a prerequisite and a cap on misses."""
+    run_dir = tmp_path_factory.mktemp("clinic")
+    flags = [*validity_auto.CLAIMS["Simultaneous, with a cap on misses"], "--reference.min_steps=100"]
+    return run_dir, *validity_auto.fit(0, flags, run_dir)
+
+
+def test_certificates_of_auto_hold_and_the_harness_catches_lax_ones(clinic):
+    _, own, cases = clinic
+    honest = [own, *validity_auto.redrawn(cases, own.options, 60, 0)]
+    assert validity_auto.holds(validity_auto.false_claims(honest, own.options), 0.1)
+    assert np.mean([certificate.evaluation["answered_fraction"] for certificate in honest]) > 0.5
+    lax = validity_auto.redrawn(cases, replace(own.options, alpha=0.16, miss_cap={"1": 0.16}), 30, 0)
+    assert not validity_auto.holds(validity_auto.false_claims(lax, own.options), 0.1)
+
+
+def test_bundle_serves_the_certified_plan_and_finds_absences_only_by_asking(clinic, tmp_path):
+    run_dir, certificate, cases = clinic
+    assert routecert("verify", run_dir) == 0
+    assert routecert("export", "--run_dir", run_dir, "--out", tmp_path / "bundle") == 0
+    bundle, cases = Bundle.load(tmp_path / "bundle"), cases.of_role("evaluation")
+    answered, batch = certificate.answers(cases), next(iter(validity_auto.Clinic().loader("evaluation")))
+    assert len(set(cases.terminal[:150])) > 1
+    for row in range(150):
+        at_hand, absent = {}, set()
+        while isinstance(step := bundle.step(at_hand, unavailable=absent), Acquire):
+            for name in step.sources:
+                if batch["present"][row, bundle.task.names.index(name)]:
+                    at_hand[name] = batch["sources"][name][row].numpy()
+                else:
+                    absent.add(name)
+        assert step.pattern == bundle.task.pattern_name(int(cases.terminal[row]))
+        assert isinstance(step, Answer) == answered[row]
+        assert not answered[row] or step.confidence == pytest.approx(cases.confidence[row], abs=1e-5)
