@@ -29,7 +29,7 @@ from routecert.run_folder import RunFolder
 from routecert.study.resplits import Resplits, resplit
 
 ROLES = ("tuning", "calibration", "evaluation")
-CONFIGS = ("ptbxl", "ptbxl_cheap", "ptbxl_no_mi_cap", "ptbxl_paper")
+CONFIGS = ("ptbxl", "ptbxl_cheap", "ptbxl_no_mi_cap", "ptbxl_paper", "auto", "ptbxl_screen")
 AIMS = (1.3, 1.6, 2.15, 2.7, 3.2, 4.0)
 CUTOFFS = (0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
 N_BANKS = 5
@@ -45,6 +45,7 @@ def settings() -> dict[str, Setting]:
     (ours, test), (paper, split) = found["ptbxl"], found["ptbxl_paper"]
     free = replace(ours, max_mean_cost=None)
     found["paper's routing, our test"] = paper, test
+    found["stop rule, cap on misses"] = replace(ours, max_mean_cost=3), found["ptbxl_screen"][1]
     found["lead I alone"] = replace(free, name="buy_nothing"), test
     found["all twelve leads"] = replace(free, name="buy_everything"), test
     found |= {f"aim {aim}": (replace(ours, max_mean_cost=aim), test) for aim in AIMS}
@@ -93,7 +94,7 @@ def print_results(redrawn: dict[str, list[Resplits]], fixed: dict[str, list[dict
         fold = "{} at {}, {} wrong".format(*map(percent, shares))
         rows.append([name, *spans, percent(joined.mean["selective_risk"]), risks, fold])
     table("Setting | Answered (seeds) | Cost (seeds) | Wrong | Wrong by stage | Fold 9 → 10", rows)
-    for name in ("ptbxl", "ptbxl_no_mi_cap"):
+    for name in ("ptbxl", "ptbxl_no_mi_cap", "auto", "ptbxl_screen"):
         joined, groups = Resplits.join(redrawn[name]), defaultdict(dict)
         for outcome in joined.true_classes:
             groups[outcome.grouping, outcome.group][outcome.true_class] = outcome
@@ -128,6 +129,7 @@ def plot(redrawn: dict[str, list[Resplits]], path: Path) -> None:
     for label, names in curves.items():
         axes.plot(*np.array(sorted(point(redrawn[name]) for name in names)).T * 100, marker="o", label=label)
     for label, (cost, answered), marker in (
+        ("RouteCert: the planner", point(redrawn["auto"]), "D"),
         ("Lead I alone", point(redrawn["lead I alone"]), "<"),
         ("All twelve leads always", point(redrawn["all twelve leads"]), ">"),
         ("The paper's method on our models", point(redrawn["ptbxl_paper"]), "s"),

@@ -40,7 +40,7 @@ class Heads:
         return torch.Generator(self.device).manual_seed((self.seed + 7919 * purpose) % 2**63)
 
     def shared_probabilities(self, rows: Tensor, observed: Tensor) -> Tensor:
-        folds = self.cases.folds.reading(self.cases.present).take(rows)
+        folds = self.cases.folds.reading(self.cases.present).take(rows)  # spares a copy of the columns
         inputs = torch.cat([self.cases.columns(rows, observed), observed], dim=1)
         return folds.reading(inputs).predict(partial(network_logits, self.shared)).exp()
 
