@@ -12,7 +12,7 @@ from routecert.acquire.planning.outlook import cluster
 from routecert.networks.masks import to_patterns
 
 FEW_PATTERNS = 32  # up to here, all are tried
-_CASES = 2000
+_CASES = 3000
 _BRANCHES = 6
 _BRANCH_STEPS = 2
 _FREQUENT = 6
@@ -22,8 +22,8 @@ _RAREST = 0.02  # of the cases, for a start or an available part to count
 class Ranker:
     """Scores patterns by the Brier loss on some cases. A case is shown what is available of a pattern."""
 
-    def __init__(self, heads: Heads, rows: Tensor, budget: float | None) -> None:
-        self.heads, self.task, self.rows, self.budget = heads, heads.task, rows[:_CASES], budget
+    def __init__(self, heads: Heads, rows: Tensor) -> None:
+        self.heads, self.task, self.rows = heads, heads.task, rows[:_CASES]
         self._losses: dict[int, float] = {}
 
     def probabilities(self, pattern: int) -> Tensor:
@@ -82,7 +82,7 @@ class Ranker:
         kind = torch.cdist(points, cluster(points, _BRANCHES)[0]).argmin(dim=1)
         for members in (doubtful[kind == index] for index in range(_BRANCHES)):
             if len(members) >= 30:
-                own = Ranker(self.heads, self.rows[members.to(self.rows.device)], self.budget)
+                own = Ranker(self.heads, self.rows[members.to(self.rows.device)])
                 yield from islice(own.forward(base), _BRANCH_STEPS)
 
     def parts(self, pattern: int) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -62,6 +63,21 @@ class Exam:
                 own = self.cell_rule.split_by_class([name], self.task.classes)
                 cells[pattern][:] = torch.tensor([known.setdefault(cell, len(known)) for cell in own])
         return cells, torch.tensor([self.options.alpha_of(emitted) for _, emitted in known])
+
+    def eased(self, factor: float) -> "Exam":
+        """With every cap raised by a factor."""
+        options = self.options
+        caps: dict[str, Any] = {
+            name: {of: min(cap * factor, (1 + cap) / 2) for of, cap in getattr(options, name).items()}
+            for name in ("class_alpha", "miss_cap")
+        }
+        alpha = min(options.alpha * factor, (1 + options.alpha) / 2)
+        return Exam(
+            self.task,
+            replace(options, alpha=alpha, audit_cap=None, **caps),
+            self.n_calibration,
+            self.n_tuning,
+        )
 
     def level(self, n_cells: int) -> float:
         ways = max(n_cells, 1) + len(self.miss_caps) if self.options.is_simultaneous else 1

@@ -1,5 +1,7 @@
 """Fitting the shared head and the specialists, and predicting each case with models that never saw it."""
 
+import copy
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -28,7 +30,7 @@ class Heads:
         self.cases, self.reference, self.seed = cases, reference, seed
         self.task, self.device = cases.task, cases.label.device
         self.judged = cases.folds.judged.nonzero()[:, 0]
-        self.shared = self._fit_shared()
+        self.shared = self._predicting = self._fit_shared()
         # By pattern: the stored blend, and its probabilities for the judged cases.
         self._specialists: dict[int, tuple[Weights, Tensor] | None] = {}
 
@@ -42,7 +44,7 @@ class Heads:
     def shared_probabilities(self, rows: Tensor, observed: Tensor) -> Tensor:
         folds = self.cases.folds.reading(self.cases.present).take(rows)  # spares a copy of the columns
         inputs = torch.cat([self.cases.columns(rows, observed), observed], dim=1)
-        return folds.reading(inputs).predict(partial(network_logits, self.shared)).exp()
+        return folds.reading(inputs).predict(partial(network_logits, self._predicting)).exp()
 
     def specialist(self, pattern: int) -> tuple[Weights, Tensor] | None:
         if pattern not in self._specialists:
@@ -50,28 +52,45 @@ class Heads:
                 self._specialists[pattern] = self._fit_specialist(pattern)
         return self._specialists[pattern]
 
+    def focused(self, patterns: Sequence[int]) -> "Heads":
+        """For a search alone: the same, with a shared head that has practised near these patterns."""
+        random, masks = self.generator(-3), torch.stack([self.mask(pattern) for pattern in patterns])
+
+        def near(chance: Tensor) -> Tensor:
+            drawn = masks[(chance[..., 0] * len(masks)).long().clamp_max(len(masks) - 1)]
+            size = drawn.sum(dim=-1, keepdim=True)
+            return drawn ^ (chance[..., 1:] < 0.6 / torch.where(drawn, size + 1, masks.shape[1] - size))
+
+        focused = copy.copy(self)
+        focused._predicting = self._train(self.shared, self._steps * 2 // 3, random, near)
+        return focused
+
+    @property
+    def _steps(self) -> int:
+        return steps_for(self.cases.folds.n_learners, 30 + 3 * len(self.task.sources), 600, 3000)
+
     def _fit_shared(self) -> Weights:
-        cases, random = self.cases, self.generator(-1)
-        folds, n_sources = cases.folds, len(self.task.sources)
-        needs, mandatory = (
-            prerequisite_masks(self.task).to(self.device),
-            self.mask(self.task.mandatory_pattern),
-        )
+        folds, random = self.cases.folds, self.generator(-1)
+        width = 256 if folds.n_learners >= 4000 and folds.n_classes > 4 else 128
+        sizes = [folds.columns.shape[1] + len(self.task.sources), width, width, folds.n_classes]
+        start = new_networks(sizes, folds.n_folds, random)
+        # Plans end on small patterns, so those are drawn most.
+        return self._train(start, self._steps, random, lambda u: u[..., 1:] < 0.08 + u[..., :1] ** 1.5)
+
+    def _train(
+        self, start: Weights, steps: int, random: torch.Generator, kept: Callable[[Tensor], Tensor]
+    ) -> Weights:
+        """`kept` makes masks (..., M) from uniform draws (..., 1 + M)."""
+        cases, needs = self.cases, prerequisite_masks(self.task).to(self.device).float()
+        mandatory = self.mask(self.task.mandatory_pattern)
 
         def masked(rows: Tensor) -> Tensor:
-            chance = torch.rand(*rows.shape, n_sources + 1, generator=random, device=self.device)
-            # Plans end on small patterns, so those are drawn most.
-            kept = chance[..., 1:] < 0.08 + chance[..., :1] ** 1.5
-            observed = ((kept.float() @ needs.float() > 0) | mandatory) & cases.present[rows]
+            chance = torch.rand(*rows.shape, 1 + len(needs), generator=random, device=self.device)
+            observed = ((kept(chance).float() @ needs > 0) | mandatory) & cases.present[rows]
             return torch.cat([cases.columns(rows, observed), observed], dim=-1)
 
-        width = 256 if folds.n_learners >= 4000 and folds.n_classes > 4 else 128
-        sizes = [folds.columns.shape[1] + n_sources, width, width, folds.n_classes]
-        steps = steps_for(folds.n_learners, 30 + 3 * n_sources, 600, 4000)
         with full_precision(self.device):
-            return train_networks(
-                new_networks(sizes, folds.n_folds, random), folds, steps, 5e-3, random, masked
-            )
+            return train_networks(start, cases.folds, steps, 5e-3, random, masked)
 
     def _fit_specialist(self, pattern: int) -> tuple[Weights, Tensor] | None:
         cases, mask = self.cases, self.mask(pattern)

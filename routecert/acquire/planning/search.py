@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import permutations
+from itertools import islice, permutations
 
 import torch
 
@@ -44,7 +44,7 @@ class Search:
         order = torch.randperm(len(heads.judged), generator=torch.Generator().manual_seed(heads.seed))
         self.rough = Stops(heads, order[:_SEARCH_CASES], budget, set())
         self.fine = Stops(heads, order.flip(0)[:_FINAL_CASES], budget, set())
-        self.ranker = Ranker(heads, self.rough.rows, budget)
+        self.ranker, self.rough_exam = Ranker(heads, self.rough.rows), exam
 
     def run(self, max_cost: float | None, min_answered: float | None, adaptive: bool) -> tuple[Plan, Choice]:
         """The plan to deploy, and its forecast."""
@@ -54,8 +54,7 @@ class Search:
         rough_reach, most = self._most_answers(adaptive)
         reach = most.answered
         aim = LeastCost(reach - NEARLY if min_answered is None else min_answered, self.full_cost)
-        # The shared head answers less than specialists, so it aims as far below its own best.
-        rough_aim = LeastCost(rough_reach - max(reach - aim.min_answered, NEARLY), self.full_cost)
+        rough_aim = LeastCost(min(aim.min_answered, rough_reach - NEARLY), self.full_cost)
         return self._settle(self._choose(aim, rough_aim, adaptive, [most.menu]), aim)
 
     def _most_answers(self, adaptive: bool) -> tuple[float, Choice]:
@@ -78,9 +77,11 @@ class Search:
         return (grown or fixed)[0].answered, max(judged, key=_by(freely))
 
     def _choose(self, aim: Aim, rough_aim: Aim, adaptive: bool, given: list[Menu]) -> Choice:
-        subsets = self._subsets(rough_aim)
+        subsets = self._subsets(rough_aim, focus=True)
+        first = self._best(map(self._fixed, subsets), rough_aim)[0].menu
+        self._ease(max(first.patterns), self._judge(first, aim).answered)
         fixed = self._best(map(self._fixed, subsets), rough_aim)
-        menus = [*given, *(plan.menu for plan in fixed[:_FIXED_FINALISTS])]
+        menus = [*given, first, *(plan.menu for plan in fixed[:_FIXED_FINALISTS])]
         if adaptive:
             both = tuple(sorted({p for plan in fixed[:_FIXED_FINALISTS] for p in plan.menu.patterns if p}))
             menus += [Menu(both)] * (1 < len(both) <= MAX_MENU)
@@ -126,7 +127,7 @@ class Search:
         first = self.task.mandatory_pattern
         return [first, *self.ranker.forward(first)]
 
-    def _subsets(self, aim: Aim) -> list[int]:
+    def _subsets(self, aim: Aim, focus: bool = False) -> list[int]:
         ranker, task = self.ranker, self.task
         listed = self.exam.cell_rule.listed() if self.exam.cell_rule.is_pattern else []
         if found := [task.parse_pattern(name) for name in listed] or ranker.every_pattern():
@@ -140,6 +141,12 @@ class Search:
             most = self._best(map(self._fixed, seeds), aim)[0].cost
         most = min(most, math.inf if self.budget is None else self.budget)
         anchor, *others = ranker.best_within(most, seeds)
+        if focus:  # one network cannot master very many patterns, and misranks close rivals
+            chain = [*islice(ranker.backward(anchor), 2), *islice(ranker.forward(anchor), 3)]
+            heads = self.heads.focused([anchor, *others[:8], *chain])
+            self.rough = Stops(heads, self.rough.positions, self.budget, set())
+            self.ranker = ranker = Ranker(heads, self.rough.rows)
+            anchor, *others = ranker.best_within(most, [anchor, *others[:20]])
         below, above = list(ranker.backward(anchor)), list(ranker.forward(anchor))
         bases = [base for base in (anchor, *below[:2]) if base]
         branches = [pattern for base in bases for pattern in ranker.branches(base)]
@@ -148,11 +155,26 @@ class Search:
         ]
         return list(dict.fromkeys([anchor, *others[:2], *below[:6], *below[6::4], *spaced, *branches]))
 
+    def _ease(self, pattern: int, answered: float) -> None:
+        """Raise the search's caps by as much as the shared head errs more than this pattern's specialist.
+
+        Under the true caps it would find the menu that suits a weaker model.
+        """
+        risks = []
+        for stop in (self.rough[pattern], self.fine[pattern]):
+            errors = stop.error[stop.reachable].sort().values
+            risks.append(
+                float(errors[: 1 + int(max(answered, 0.2) * len(errors))].sum()) / max(len(errors), 1)
+            )
+        rough, fine = (risk + 0.1 * self.exam.options.alpha for risk in risks)
+        self.rough_exam = self.exam.eased(min(max(rough / fine, 1), 3))
+
     def _fixed(self, pattern: int) -> Menu:
         return Menu(self.ranker.parts(pattern), adaptive=False)
 
     def _best(self, menus: Iterable[Menu], aim: Aim, stops: Stops | None = None) -> list[Plan]:
-        plans = [price(stops or self.rough, menu, self.exam, aim) for menu in dict.fromkeys(menus)]
+        exam = self.exam if stops else self.rough_exam
+        plans = [price(stops or self.rough, menu, exam, aim) for menu in dict.fromkeys(menus)]
         return sorted(plans, key=_by(aim), reverse=True)
 
     def _grow(self, subsets: Sequence[int], fixed: Plan, aim: Aim) -> list[Plan]:
