@@ -1,11 +1,13 @@
 """An afternoon's work, done well: scikit-learn on the best fixed subset, then `certify_table`."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import torch
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
@@ -21,6 +23,8 @@ ROLES = ("reference", "completion", "tuning", "calibration", "evaluation")
 FINALISTS = 3
 SCREENED_CASES = 5000
 SMALL = 2000  # below this many training cases, the tuning role is too small to choose by
+# Logistic regression stops at 300 iterations, which on pixels is short of its tolerance.
+warnings.filterwarnings("ignore", category=ConvergenceWarning)
 
 
 @dataclass(frozen=True)

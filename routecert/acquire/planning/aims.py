@@ -1,6 +1,8 @@
 """What a plan is for: the most answers within a mean cost, or the least cost for a share of answers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 _OVERSPENDING = 5.0  # answers lost per share of the aim that is overspent; far more than money buys
 _THRIFT = 0.005  # the share of answers that saving the full cost is worth
@@ -33,3 +35,16 @@ class LeastCost:
 
 
 Aim = MostAnswers | LeastCost
+
+
+class Forecast(Protocol):
+    @property
+    def answered(self) -> float: ...
+
+    @property
+    def cost(self) -> float: ...
+
+
+def by(aim: Aim) -> Callable[[Forecast], float]:
+    """The key that orders plans from the worst to the best."""
+    return lambda found: aim.score(found.answered, found.cost)

@@ -8,7 +8,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from routecert.acquire.planning.aims import Aim, LeastCost, MostAnswers
+from routecert.acquire.planning.aims import Aim, LeastCost, MostAnswers, by
 from routecert.acquire.planning.forecast import NO_CELL, Endings, Exam, allowed_rate, deviations_for
 from routecert.acquire.planning.rule import ENTRY, Rule, best_move
 from routecert.acquire.planning.stops import Stops
@@ -128,7 +128,7 @@ def spending(plan: Plan, stops: Stops, exam: Exam, aim: MostAnswers) -> Plan:
         answered, cost = exam.quick_share(endings, caps, exam.level(len(caps))), stops.weight @ endings.paid
         tried.append(Plan(plan.menu, rules, cost_price, answered, float(cost)))
         low, high = (cost_price, high) if cost > aim.max_cost else (low, cost_price)
-    return max(plan, *tried, key=lambda own: aim.score(own.answered, own.cost))
+    return max(plan, *tried, key=by(aim))
 
 
 def endings_of(plan: Plan, stops: Stops, exam: Exam) -> Endings:

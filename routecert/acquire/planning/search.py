@@ -8,23 +8,20 @@ from itertools import islice, permutations
 
 import torch
 
-from routecert.acquire.planning.aims import Aim, LeastCost, MostAnswers
+from routecert.acquire.planning.aims import Aim, LeastCost, MostAnswers, by
 from routecert.acquire.planning.candidates import Ranker
 from routecert.acquire.planning.forecast import Endings, Exam
+from routecert.acquire.planning.growth import LEAST_GAIN, MAX_MENU, grow, ranked_plans
 from routecert.acquire.planning.heads import Heads
 from routecert.acquire.planning.pricing import CAUTION, Menu, Plan, endings_of, price, spending
 from routecert.acquire.planning.stops import Stops
 
-MAX_MENU = 6
 NEARLY = 0.005  # with no aim, this share of answers is given up for the cheapest plan
 _SEARCH_CASES = 4000
 _FINAL_CASES = 20_000
 _FIXED_FINALISTS = 2
-_LEAST_GAIN = 0.002  # for one more pattern on the menu
 _MORE_CAUTION = 1.2
-_SHORTLIST = 12
 _JUDGED_IN_ALL = 12_000  # fewer cases are halved several times over
-_FRONTIER = (1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
 
 
 @dataclass(frozen=True)
@@ -61,9 +58,9 @@ class Search:
         """The most that the shared head answers at any cost, and the best menu for that."""
         freely = MostAnswers(self.full_cost, self.full_cost)
         subsets = self._subsets(freely)
-        fixed = self._best(map(self._fixed, subsets), freely)
+        fixed = self._ranked(map(self.fixed, subsets), freely)
         menus = [plan.menu for plan in fixed[:_FIXED_FINALISTS]] + [
-            self._fixed(min(subsets, key=self.ranker.loss))
+            self.fixed(min(subsets, key=self.ranker.loss))
         ]
         # Only a budget or missing sources let a plan answer much more than buying everything does.
         is_limited = not self.rough[self.task.full_pattern].reachable.all()
@@ -74,20 +71,20 @@ class Search:
             judged.append(self._judge(menu, freely))
             if judged[-1].answered > 1 - NEARLY:
                 break
-        return (grown or fixed)[0].answered, max(judged, key=_by(freely))
+        return (grown or fixed)[0].answered, max(judged, key=by(freely))
 
     def _choose(self, aim: Aim, rough_aim: Aim, adaptive: bool, given: list[Menu]) -> Choice:
         subsets = self._subsets(rough_aim, focus=True)
-        first = self._best(map(self._fixed, subsets), rough_aim)[0].menu
+        first = self._ranked(map(self.fixed, subsets), rough_aim)[0].menu
         self._ease(max(first.patterns), self._judge(first, aim).answered)
-        fixed = self._best(map(self._fixed, subsets), rough_aim)
+        fixed = self._ranked(map(self.fixed, subsets), rough_aim)
         menus = [*given, first, *(plan.menu for plan in fixed[:_FIXED_FINALISTS])]
         if adaptive:
             both = tuple(sorted({p for plan in fixed[:_FIXED_FINALISTS] for p in plan.menu.patterns if p}))
             menus += [Menu(both)] * (1 < len(both) <= MAX_MENU)
             menus += [plan.menu for plan in self._grow(subsets, fixed[0], rough_aim)]
         judged = {menu: self._judge(menu, aim) for menu in dict.fromkeys(menus)}
-        floor = max((own for own in judged.values() if not own.menu.adaptive), key=_by(aim))
+        floor = max((own for own in judged.values() if not own.menu.adaptive), key=by(aim))
         if not (plans := [own for own in judged.values() if own.menu.adaptive]):
             return floor
         # Their specialists are fitted by now, so shorter menus cost little to try.
@@ -95,35 +92,13 @@ class Search:
             self._judge(m, aim) for m in max(plans, key=_by_size(aim)).menu.shorter() if m not in judged
         ]
         best = max(plans, key=_by_size(aim))
-        best = max(best, self._judge(best.menu, aim, _MORE_CAUTION), key=_by(aim))
+        best = max(best, self._judge(best.menu, aim, _MORE_CAUTION), key=by(aim))
         # The search has tried many menus, and the luckiest must not displace a subset that is as good.
-        margin = _LEAST_GAIN + 0.25 / math.sqrt(len(self.fine))
-        return best if _by(aim)(best) > _by(aim)(floor) + margin else floor
-
-    def frontier(self, choice: Choice) -> list[tuple[float, float]]:
-        """Mean costs with the answers that they would bring. It underrates patterns with no specialist."""
-        known = Stops(self.heads, self.rough.positions, self.budget, self.fine.specialised)
-        entry, points = self.task.cost_of(self.task.mandatory_pattern), [(choice.cost, choice.answered)]
-        for share in _FRONTIER:
-            aim = MostAnswers(entry + share * (self.full_cost - entry), self.full_cost)
-            below = [p for p in self._chain if self.task.cost_of(p) <= aim.max_cost]
-            above = [p for p in self._chain if p not in below]
-            near = [p for p in (*below[-2:], *above[:2]) if p]
-            menus = [self._fixed(below[-1]), Menu(tuple(sorted(near))), choice.menu]
-            best = self._best([menu for menu in menus if menu.patterns], aim, known)[0]
-            if abs(best.cost - choice.cost) > 0.05 * choice.cost:
-                points.append((best.cost, self.exam.rehearsed_share(endings_of(best, known, self.exam))))
-        kept: list[tuple[float, float]] = []
-        for cost, answered in sorted(points):
-            is_beaten = cost < choice.cost and answered > choice.answered
-            if cost == choice.cost or (
-                not is_beaten and answered > (kept[-1][1] if kept else 0) + _LEAST_GAIN
-            ):
-                kept.append((cost, answered))
-        return kept
+        margin = LEAST_GAIN + 0.25 / math.sqrt(len(self.fine))
+        return best if by(aim)(best) > by(aim)(floor) + margin else floor
 
     @cached_property
-    def _chain(self) -> list[int]:
+    def chain(self) -> list[int]:
         first = self.task.mandatory_pattern
         return [first, *self.ranker.forward(first)]
 
@@ -131,14 +106,12 @@ class Search:
         ranker, task = self.ranker, self.task
         listed = self.exam.cell_rule.listed() if self.exam.cell_rule.is_pattern else []
         if found := [task.parse_pattern(name) for name in listed] or ranker.every_pattern():
-            return [
-                pattern for pattern in found if task.with_prerequisites(pattern) == pattern
-            ] or self._chain
-        seeds = [*self._chain, *ranker.backward(task.full_pattern)]
+            return [pattern for pattern in found if task.with_prerequisites(pattern) == pattern] or self.chain
+        seeds = [*self.chain, *ranker.backward(task.full_pattern)]
         if isinstance(aim, MostAnswers):
             most = aim.max_cost
         else:
-            most = self._best(map(self._fixed, seeds), aim)[0].cost
+            most = self._ranked(map(self.fixed, seeds), aim)[0].cost
         most = min(most, math.inf if self.budget is None else self.budget)
         anchor, *others = ranker.best_within(most, seeds)
         if focus:  # one network cannot master very many patterns, and misranks close rivals
@@ -169,41 +142,14 @@ class Search:
         rough, fine = (risk + 0.1 * self.exam.options.alpha for risk in risks)
         self.rough_exam = self.exam.eased(min(max(rough / fine, 1), 3))
 
-    def _fixed(self, pattern: int) -> Menu:
+    def fixed(self, pattern: int) -> Menu:
         return Menu(self.ranker.parts(pattern), adaptive=False)
 
-    def _best(self, menus: Iterable[Menu], aim: Aim, stops: Stops | None = None) -> list[Plan]:
-        exam = self.exam if stops else self.rough_exam
-        plans = [price(stops or self.rough, menu, exam, aim) for menu in dict.fromkeys(menus)]
-        return sorted(plans, key=_by(aim), reverse=True)
+    def _ranked(self, menus: Iterable[Menu], aim: Aim) -> list[Plan]:
+        return ranked_plans(self.rough, menus, self.rough_exam, aim)
 
     def _grow(self, subsets: Sequence[int], fixed: Plan, aim: Aim) -> list[Plan]:
-        """Ever longer menus, from the best nested pair."""
-        patterns = [p for p in dict.fromkeys(p for subset in subsets for p in self.ranker.parts(subset)) if p]
-        patterns = [p for p in patterns if self.rough[p].reachable.any()]
-        paid = {p: float(self.rough[p].paid.mean()) for p in patterns}
-        most = aim.max_cost if isinstance(aim, MostAnswers) else fixed.cost
-        # Of the patterns that cost less than a case may, the best of each price can start a pair.
-        cheap, loss = [p for p in patterns if paid[p] < most], self.ranker.loss
-        firsts = [
-            p for p in cheap if not any(paid[q] <= paid[p] and loss(q) < loss(p) and q & ~p for q in cheap)
-        ]
-        pairs = []
-        for first in firsts:
-            larger = sorted((p for p in patterns if p & first == first != p), key=loss)
-            larger = [p for place, p in enumerate(larger) if all(paid[p] < paid[q] for q in larger[:place])]
-            pairs += [Menu((first, second)) for second in larger]
-        menus = [*pairs, *(Menu(fixed.menu.patterns).plus(p) for p in patterns)]
-        grown: list[Plan] = []
-        while menus := [menu for menu in menus if 1 < len(menu.patterns) <= MAX_MENU]:
-            plans = self._best(menus, aim)
-            if grown and _by(aim)(plans[0]) < _by(aim)(grown[-1]) + _LEAST_GAIN:
-                break
-            if grown:  # a pattern that helped little once seldom helps later
-                patterns = [p for plan in plans[: _SHORTLIST + 1] for p in plan.menu.patterns]
-            grown.append(plans[0])
-            menus = [plans[0].menu.plus(p) for p in patterns if p not in plans[0].menu.patterns]
-        return grown
+        return grow(self.ranker, self.rough, self.rough_exam, subsets, fixed, aim)
 
     def _judge(self, menu: Menu, aim: Aim, caution: float = CAUTION) -> Choice:
         """With specialists and the real certifier, where each half of the cases follows the other's plan."""
@@ -248,9 +194,5 @@ class Search:
         return plan, replace(choice, cost=plan.cost)
 
 
-def _by(aim: Aim) -> Callable[[Plan | Choice], float]:
-    return lambda found: aim.score(found.answered, found.cost)
-
-
 def _by_size(aim: Aim) -> Callable[[Choice], float]:
-    return lambda found: _by(aim)(found) - _LEAST_GAIN / 2 * len(found.menu.patterns)
+    return lambda found: by(aim)(found) - LEAST_GAIN / 2 * len(found.menu.patterns)

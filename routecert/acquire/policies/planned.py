@@ -9,6 +9,7 @@ from torch import Tensor
 from routecert.acquire.head_predictor import HeadPredictor
 from routecert.acquire.market import BUDGET_SLACK, Market
 from routecert.acquire.planning.forecast import Exam
+from routecert.acquire.planning.frontier import frontier
 from routecert.acquire.planning.outlook import chance_of_error, features
 from routecert.acquire.planning.rule import ENTRY, Rule, best_move, with_confidence
 from routecert.acquire.planning.search import Search
@@ -91,7 +92,7 @@ class Planner(Policy):
             menu=plan.menu.patterns,
             cost_price=plan.cost_price,
             forecast=(choice.cost, choice.answered),
-            frontier=search.frontier(choice) if self.adaptive else (),
+            frontier=frontier(search, choice) if self.adaptive else (),
             weights={
                 name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in weights.items()
             },
