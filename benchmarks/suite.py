@@ -141,7 +141,8 @@ def main() -> None:
             )
         write_fashion(options.fashion, options.work)
     jobs = [(name, split, options) for name in options.sets for split in options.splits]
-    with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
+    # A new worker for each run, as a child's peak memory starts from its parent's.
+    with ProcessPoolExecutor(options.jobs, get_context("spawn"), max_tasks_per_child=1) as pool:
         print_table(list(pool.map(measure, *zip(*jobs, strict=True))))
 
 
