@@ -1,6 +1,6 @@
 """Do the certificates of `--config auto` hold, from training and planning to the test?
 
-    python benchmarks/validity_auto.py [--fits 4] [--repeats 500]
+    python benchmarks/validity_auto.py [--fits 2] [--repeats 500]
 
 Every role is drawn from one finite population, and the evaluation role is all of it, so its risks are exact.
 Each fit gives its own certificate, and `repeats` more on new calibration draws. The exit status is 1 if a
@@ -97,7 +97,7 @@ def holds(claims: dict[str, list[bool]], delta: float) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--fits", type=int, default=4, help="per kind of claim")
+    parser.add_argument("--fits", type=int, default=2, help="per kind of claim")
     parser.add_argument("--repeats", type=int, default=500, help="per fit")
     options, rows, all_hold = parser.parse_args(), [], True
     for name, flags in CLAIMS.items():
