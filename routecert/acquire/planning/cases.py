@@ -20,7 +20,6 @@ from routecert.splits import Role
 from routecert.task import Task
 
 N_FOLDS = 4
-_FEW_UNITS = 20
 TRAINING_ROLES: tuple[Role, ...] = ("reference", "completion")
 
 
@@ -34,7 +33,6 @@ class PlanningCases:
     start: Tensor  # (n, M) bool
     available: Tensor
     present: Tensor
-    has_few_units: bool  # the judged cases are many of each of a few units
 
     def columns(self, rows: Tensor, observed: Tensor) -> Tensor:
         return self.folds.columns[rows] * observed[..., self.design["source"]]
@@ -72,11 +70,9 @@ def planning_cases(
     columns = designed(design, raw, cases.present)
     folds = Folds(columns, target, fold, judged, N_FOLDS, len(task.classes)).take(known)
     start, available = _masked_like_tuning(task, cases, is_tuning, random)
-    masks = start[known], available[known], cases.present[known]
+    masks = (mask[known] for mask in (start, available, cases.present))
     embeddings = cases.embeddings[known] if uses_reference else None
-    n_units = len({cases.unit[row] for row in (judged & known).nonzero()[:, 0].tolist()})
-    few = n_units < min(_FEW_UNITS, int(folds.judged.sum()) / 5)
-    return PlanningCases(task, design, folds, embeddings, cases.label[known], *masks, few)
+    return PlanningCases(task, design, folds, embeddings, cases.label[known], *masks)
 
 
 def _embedded_sources(task: Task, reference: ReferenceModel) -> list[int]:

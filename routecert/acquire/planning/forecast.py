@@ -64,8 +64,8 @@ class Exam:
                 cells[pattern][:] = torch.tensor([known.setdefault(cell, len(known)) for cell in own])
         return cells, torch.tensor([self.options.alpha_of(emitted) for _, emitted in known])
 
-    def scaled(self, factor: float) -> "Exam":
-        """With every cap multiplied by a factor."""
+    def eased(self, factor: float) -> "Exam":
+        """With every cap raised by a factor."""
         options = self.options
         caps: dict[str, Any] = {
             name: {of: min(cap * factor, (1 + cap) / 2) for of, cap in getattr(options, name).items()}

@@ -140,7 +140,7 @@ class Search:
                 float(errors[: 1 + int(max(answered, 0.2) * len(errors))].sum()) / max(len(errors), 1)
             )
         rough, fine = (risk + 0.1 * self.exam.options.alpha for risk in risks)
-        self.rough_exam = self.exam.scaled(min(max(rough / fine, 1), 3))
+        self.rough_exam = self.exam.eased(min(max(rough / fine, 1), 3))
 
     def fixed(self, pattern: int) -> Menu:
         return Menu(self.ranker.parts(pattern), adaptive=False)

@@ -80,8 +80,6 @@ class Planner(Policy):
     def fit(self, tuning: TuningCases) -> Self:
         heads = tuning.heads()
         exam = Exam(tuning.task, tuning.certification, tuning.n_calibration, len(tuning.target))
-        if heads.cases.has_few_units:  # the best plan for a few units errs more on the next
-            exam = exam.scaled(0.5)
         search = Search(heads, exam, self.budget)
         plan, choice = search.run(self.max_mean_cost, self.min_answered, self.adaptive)
         weights = nested(design=heads.cases.design, shared=heads.shared)
