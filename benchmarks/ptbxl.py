@@ -1,6 +1,6 @@
 """The PTB-XL tables and the frontier, from finished runs of `configs/ptbxl.yaml` with different seeds.
 
-    python benchmarks/ptbxl.py RUN... [--plot docs/ptbxl-frontier.png] [--replay]
+    python benchmarks/ptbxl.py RUN... [--plot docs/ptbxl-frontier.png] [--only auto] [--replay]
 
 Every setting uses the same models, and the same 50 redraws of folds 9 and 10. No run is changed. The
 paper's policy needs a completion model, and docs/ptbxl.md says how to add one to a run.
@@ -26,7 +26,7 @@ from routecert.acquire import PolicyOptions
 from routecert.certify import CertificationOptions, certify, load_run
 from routecert.cli.configuration import Configuration
 from routecert.run_folder import RunFolder
-from routecert.study.resplits import Resplits, resplit
+from routecert.study.resplits import Resplits, resplit, summarise
 
 ROLES = ("tuning", "calibration", "evaluation")
 CONFIGS = ("ptbxl", "ptbxl_cheap", "ptbxl_no_mi_cap", "ptbxl_paper", "auto", "ptbxl_screen")
@@ -53,14 +53,18 @@ def settings() -> dict[str, Setting]:
     return found | {f"bank {seed}": (replace(paper, seed=seed), split) for seed in range(1, N_BANKS)}
 
 
-def measure(runs: list[Path]) -> tuple[dict[str, list[Resplits]], dict[str, list[dict]]]:
+def measure(
+    runs: list[Path], only: list[str] | None
+) -> tuple[dict[str, list[Resplits]], dict[str, list[dict]]]:
     redrawn, fixed = defaultdict(list), defaultdict(list)
     for run in runs:
         pipeline = Configuration("test", [f"--run_dir={run}"]).pipeline()
-        embedded = {}  # the encoders take most of the time, and no setting changes their output
+        embedded, training = {}, {}  # the encoders take most of the time, and no setting changes their output
         for name, (policy, test) in settings().items():
+            if only and name not in only:
+                continue
             router = router_of(pipeline, policy)
-            router.embedded = embedded
+            router.embedded, router.training = embedded, training
             family = router.route(router.tune(test, [policy]), ROLES)
             redrawn[name].append(resplit(family, test))
             fixed[name].append(certify(family, test).evaluation)
@@ -86,15 +90,19 @@ def print_results(redrawn: dict[str, list[Resplits]], fixed: dict[str, list[dict
     for name, parts in redrawn.items():
         joined, (cost, answered) = Resplits.join(parts), point(parts)
         seeds = np.array([point([part]) for part in parts]) * 100
-        once = {key: np.mean([figures[key] or 0 for figures in fixed[name]]) for key in joined.mean}
+        once = summarise(fixed[name], lambda values: np.mean(values or 0))
         risks = ", ".join(f"{tally.name} {percent(tally.mean_risk)}" for tally in joined.patterns)
         low, high = seeds.min(axis=0), seeds.max(axis=0)
         spans = [f"{percent(mean)} ({low[i]:.1f}–{high[i]:.1f})" for i, mean in ((1, answered), (0, cost))]
         shares = once["answered_fraction"], once["mean_cost"] / once["full_cost"], once["selective_risk"]
         fold = "{} at {}, {} wrong".format(*map(percent, shares))
-        rows.append([name, *spans, percent(joined.mean["selective_risk"]), risks, fold])
-    table("Setting | Answered (seeds) | Cost (seeds) | Wrong | Wrong by stage | Fold 9 → 10", rows)
-    for name in ("ptbxl", "ptbxl_no_mi_cap", "auto", "ptbxl_screen"):
+        missed = percent(joined.mean.get("missed", {}).get("MI"))
+        rows.append([name, *spans, missed, percent(joined.mean["selective_risk"]), risks, fold])
+    table(
+        "Setting | Answered (seeds) | Cost (seeds) | Capped misses | Wrong | Wrong by stage | Fold 9 → 10",
+        rows,
+    )
+    for name in (name for name in CONFIGS if name in redrawn):
         joined, groups = Resplits.join(redrawn[name]), defaultdict(dict)
         for outcome in joined.true_classes:
             groups[outcome.grouping, outcome.group][outcome.true_class] = outcome
@@ -177,13 +185,14 @@ def main() -> None:
     )
     parser.add_argument("runs", nargs="+", type=Path)
     parser.add_argument("--plot", type=Path, help="where to draw the frontier")
+    parser.add_argument("--only", nargs="+", help="some settings by name, with no plot")
     parser.add_argument("--replay", action="store_true", help="only replay the first run through its bundle")
     options = parser.parse_args()
     if options.replay:
         return replay(options.runs[0])
-    redrawn, fixed = measure(options.runs)
+    redrawn, fixed = measure(options.runs, options.only)
     print_results(redrawn, fixed)
-    if options.plot:
+    if options.plot and not options.only:
         plot(redrawn, options.plot)
 
 

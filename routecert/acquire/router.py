@@ -65,6 +65,7 @@ class Router:
         self.engine = Engine(data.task, predictor)
         # Blocks that need not be encoded again. Routers of one reference model and data set may share it.
         self.embedded: dict[tuple[Role, int], EmbeddedCases] = {}
+        self.training: dict[Role, EmbeddedCases] = {}  # likewise, for policies with models of their own
 
     def tuning_cases(self) -> EmbeddedCases:
         parts = []
@@ -75,8 +76,12 @@ class Router:
         return EmbeddedCases.join(parts)
 
     def _training_cases(self, role: Role) -> EmbeddedCases:
-        batches = tqdm(self.data.loader(role), f"Embedding {role} cases", delay=1, disable=not self.progress)
-        return embed(self.reference, self.data.task, batches, self.engine.device)
+        if role not in self.training:
+            batches = tqdm(
+                self.data.loader(role), f"Embedding {role} cases", delay=1, disable=not self.progress
+            )
+            self.training[role] = embed(self.reference, self.data.task, batches, self.engine.device)
+        return self.training[role]
 
     def tune(self, certification: CertificationOptions, variants: Sequence[PolicyOptions]) -> list[Fitted]:
         """Fit each variant's policies on the tuning role. Variants share this router's noise bank."""
