@@ -153,7 +153,9 @@ def planned(run_dir: Path, device: torch.device) -> None:
 
     pipeline = Configuration("test", [f"--run_dir={run_dir}"]).pipeline()
     router, routing = router_of(pipeline, pipeline.policy), []
-    fitted = router.tune(pipeline.certification, [pipeline.policy, PolicyOptions("planner", max_mean_cost=4.3)])
+    fitted = router.tune(
+        pipeline.certification, [pipeline.policy, PolicyOptions("planner", max_mean_cost=4.3)]
+    )
     held = embed(router.reference, pipeline.data.task, pipeline.data.loader("calibration"), device)
     for _, policy in fitted:
         engine = router.engine.for_policy(policy)

@@ -76,7 +76,10 @@ class Search:
     def _choose(self, aim: Aim, rough_aim: Aim, adaptive: bool, given: list[Menu]) -> Choice:
         subsets = self._subsets(rough_aim, focus=True)
         first = self._ranked(map(self.fixed, subsets), rough_aim)[0].menu
-        self._ease(max(first.patterns), self._judge(first, aim).answered)
+        answered = self._judge(first, aim).answered
+        # Where the subset answers all, its errors say nothing of the cheaper patterns that the aim is after.
+        if isinstance(aim, MostAnswers) or answered < 1 - 4 * NEARLY:
+            self._ease(max(first.patterns), answered)
         fixed = self._ranked(map(self.fixed, subsets), rough_aim)
         menus = [*given, first, *(plan.menu for plan in fixed[:_FIXED_FINALISTS])]
         if adaptive:
