@@ -18,9 +18,12 @@ def comparison_row(options: PolicyOptions, cases: RoutedCases, certificate: Cert
     labelled = evaluation.take(evaluation.label != NO_TARGET)
     aimed = options.max_mean_cost is not None
     metrics = ("answered_fraction", "mean_cost", "selective_risk", "worst_pattern_risk")
-    forecast = rehearse([cases.of_role("tuning")], certificate.options, certificate.calibration["n_cases"])
     if planned := cases.policy.forecast:  # from cases that did not shape the plan
         forecast = {"answered_fraction": planned[1], "mean_cost": planned[0]}
+    else:
+        forecast = rehearse(
+            [cases.of_role("tuning")], certificate.options, certificate.calibration["n_cases"]
+        )
     return {
         "policy": f"{options.name} (mean cost)" if aimed else options.name,
         "budget": options.max_mean_cost if aimed else options.budget,

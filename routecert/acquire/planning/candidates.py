@@ -7,6 +7,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from routecert.acquire.market import BUDGET_SLACK
 from routecert.acquire.planning.heads import Heads
 from routecert.acquire.planning.outlook import cluster
 from routecert.networks.masks import to_patterns
@@ -43,7 +44,7 @@ class Ranker:
         found = {
             task.with_prerequisites(pattern | 1 << i) for i in task.members(task.full_pattern & ~pattern)
         }
-        return [other for other in sorted(found) if task.cost_of(other) <= most * (1 + 1e-9)]
+        return [other for other in sorted(found) if task.cost_of(other) <= most * (1 + BUDGET_SLACK)]
 
     def smaller(self, pattern: int) -> list[int]:
         found = (

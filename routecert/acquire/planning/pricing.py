@@ -175,7 +175,7 @@ def _move(
     if here == ENTRY:
         stay = torch.where(stops.start == 0, -math.inf, 0.0)
     else:
-        stay = (rule.gain[stop.emitted] - rule.burden(stop.probabilities, stop.emitted, stop.error)).relu()
+        stay = rule.worth_of_stopping(stop.probabilities, stop.emitted, stop.error)
     if not onward:
         return torch.zeros_like(stop.emitted), stay, foreseen.T
     allowed = torch.stack([stops[there].reachable for there in onward], dim=1)

@@ -1,6 +1,5 @@
 """A plan's decisions at one stop. Planning and routing share them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -27,9 +26,9 @@ class Rule:
     moves: Tensor
     foresight: Tensor
 
-    @classmethod
-    def of(cls, stored: Mapping[str, Tensor]) -> "Rule":
-        return cls(**stored)
+    def worth_of_stopping(self, probabilities: Tensor, emitted: Tensor, error: Tensor) -> Tensor:
+        """That of answering, or the 0 of declining."""
+        return (self.gain[emitted] - self.burden(probabilities, emitted, error)).relu()
 
     def burden(self, probabilities: Tensor, emitted: Tensor, error: Tensor) -> Tensor:
         """The expected price of answering."""

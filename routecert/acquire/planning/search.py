@@ -76,17 +76,19 @@ class Search:
     def _choose(self, aim: Aim, rough_aim: Aim, adaptive: bool, given: list[Menu]) -> Choice:
         subsets = self._subsets(rough_aim, focus=True)
         first = self._ranked(map(self.fixed, subsets), rough_aim)[0].menu
-        answered = self._judge(first, aim).answered
+        of_first = self._judge(first, aim)
         # Where the subset answers all, its errors say nothing of the cheaper patterns that the aim is after.
-        if isinstance(aim, MostAnswers) or answered < 1 - 4 * NEARLY:
-            self._ease(max(first.patterns), answered)
+        if isinstance(aim, MostAnswers) or of_first.answered < 1 - 4 * NEARLY:
+            self._ease(max(first.patterns), of_first.answered)
         fixed = self._ranked(map(self.fixed, subsets), rough_aim)
         menus = [*given, first, *(plan.menu for plan in fixed[:_FIXED_FINALISTS])]
         if adaptive:
             both = tuple(sorted({p for plan in fixed[:_FIXED_FINALISTS] for p in plan.menu.patterns if p}))
             menus += [Menu(both)] * (1 < len(both) <= MAX_MENU)
             menus += [plan.menu for plan in self._grow(subsets, fixed[0], rough_aim)]
-        judged = {menu: self._judge(menu, aim) for menu in dict.fromkeys(menus)}
+        judged = {
+            menu: of_first if menu == first else self._judge(menu, aim) for menu in dict.fromkeys(menus)
+        }
         floor = max((own for own in judged.values() if not own.menu.adaptive), key=by(aim))
         if not (plans := [own for own in judged.values() if own.menu.adaptive]):
             return floor

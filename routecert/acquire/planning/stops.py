@@ -40,7 +40,7 @@ class Stops:
         self.positions, self.rows = rows, heads.judged[rows.to(heads.device)]
         cases = heads.cases
         self.target, self.label = cases.folds.target[self.rows].cpu(), cases.label[self.rows].cpu()
-        self.start, self.available = (to_patterns(m[self.rows]).cpu() for m in (cases.start, cases.available))
+        self.start = to_patterns(cases.start[self.rows]).cpu()
         # Tuning cases are predicted as new cases will be, by the models of all folds together.
         is_tuning = (cases.folds.fold[self.rows] == HELD_OUT).cpu().double()
         trust = is_tuning.sum() / (is_tuning.sum() + _TRUSTED_TUNING)

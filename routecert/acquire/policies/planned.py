@@ -32,7 +32,7 @@ class PlanPredictor(HeadPredictor):
         super().__init__(task, plain, weights)
         self.menu = torch.tensor(menu, device=self.device)
         self.stops = {
-            here: (Rule.of(group_of(weights, f"rule.{here}")), group_of(weights, f"outlook.{here}"))
+            here: (Rule(**group_of(weights, f"rule.{here}")), group_of(weights, f"outlook.{here}"))
             for here in (ENTRY, *menu)
         }
         self._caps_misses = bool(self.stops[ENTRY][0].miss_price.any())
@@ -118,7 +118,7 @@ class Planner(Policy):
             columns = predictor.columns(own.embeddings, own.observed)
             known = features(outlook, own.probabilities, columns, own.observed)
             emitted, error = own.probabilities.argmax(dim=1), chance_of_error(outlook, own.probabilities)
-            stay = (rule.gain[emitted] - rule.burden(own.probabilities, emitted, error)).relu()
+            stay = rule.worth_of_stopping(own.probabilities, emitted, error)
             if here == ENTRY:  # nothing is planned to be answered there, and a blank case must buy
                 stay = torch.where(own.observed.any(dim=1), 0.0, -torch.inf)
             move = best_move(stay, known @ rule.foresight - self.cost_price * costs.float(), allowed)
