@@ -36,6 +36,7 @@ class Workspace:
     trainers: Mapping[str, Mapping[str, Any] | None]  # `trainer`, and each stage's overrides
     wandb: WandbOptions
     logger: ForgivingLogger | None = None
+    quiet: bool = False  # print nothing
 
     @property
     def is_main(self) -> bool:
@@ -43,7 +44,8 @@ class Workspace:
 
     @property
     def progress(self) -> bool:
-        return self.is_main and self.settings.stored["trainer"].get("enable_progress_bar") is not False
+        wanted = self.settings.stored["trainer"].get("enable_progress_bar") is not False
+        return wanted and self.is_main and not self.quiet
 
     @property
     def has_checkpoints(self) -> bool:
@@ -69,8 +71,8 @@ class Workspace:
         return hash_json(self.settings.data(for_training=False) | code)
 
     def say(self, line: str) -> None:
-        if self.is_main:
-            print(line)
+        if self.is_main and not self.quiet:
+            print(line, flush=True)
 
     def trainer(self, stage: Stage | None, callbacks: Sequence[Callback] = (), **fixed: Any) -> Trainer:
         """A new Trainer for a stage, or with None a plain fp32 one that only shares the devices."""
@@ -80,6 +82,8 @@ class Workspace:
             options = {**shared, **(self.trainers[f"{stage}_trainer"] or {})}
         root = self.run.checkpoints(stage) if stage else self.run.root
         own = {"default_root_dir": root, "logger": self.logger or False, "enable_checkpointing": bool(stage)}
+        if not self.progress:
+            own["enable_progress_bar"] = False
         return make_trainer(options, callbacks, **own | fixed)
 
     def batches(self, role: Role, doing: str) -> Iterable[Batch]:
