@@ -17,6 +17,8 @@ POPULATION_ROLES: tuple[Role, ...] = ("calibration", "audit", "evaluation")
 # `unseen` holds whole units, to show how a "these units only" certificate fares on new ones.
 HELD_OUT_ROLES: tuple[Role, ...] = (*POPULATION_ROLES, "unseen")
 ROUTED_ROLES: tuple[Role, ...] = ("tuning", *HELD_OUT_ROLES)
+# The editions of the rules for dealing and certifying. What is stored is redone by those it was made under.
+FIRST_RULES, RULES = 1, 2
 
 
 @dataclass(frozen=True)
@@ -80,10 +82,20 @@ class SplitRecord(Stored):
                 )
 
 
-def keep_splits(path: Path, splits: SplitRecord) -> None:
+def rules_of(path: Path) -> int:
+    """The rules by which a run's splits.json was dealt, or today's for a run that has none yet."""
+    return int(read_json(path).get("rules", FIRST_RULES)) if path.exists() else RULES
+
+
+def rules_key(rules: int) -> dict[str, int]:
+    """The mark on a stored file. The first rules had none."""
+    return {} if rules == FIRST_RULES else {"rules": rules}
+
+
+def keep_splits(path: Path, splits: SplitRecord, rules: int = RULES) -> None:
     """Write a run's split record once, and refuse to mix in another. Masks may differ."""
     if not path.exists():
-        write_json(path, splits.to_json())
+        write_json(path, splits.to_json() | rules_key(rules))
         return
     stored, current = read_json(path), splits.to_json()
     if any(stored.get(key) != current[key] for key in ("data_hash", "case_ids", "units")):
