@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from routecert.datamodules.roles.masking import as_patterns
 from routecert.errors import InputError
-from routecert.readers.tables import canonical
+from routecert.readers.names import merge_spellings
 from routecert.store.files import hash_json
 from routecert.task import Source, SourceFormat, Task
 
@@ -141,7 +141,8 @@ def _names(argument: str, given: ArrayLike) -> NDArray[np.str_]:
     values = np.asarray(given, dtype=object)
     if values.ndim != 1:
         raise InputError(f"`{argument}` has the shape {values.shape}. Give one value per case.")
-    names = ["" if pandas.isna(value) else canonical(str(value)) for value in values]
+    texts = np.where(pandas.isna(values), "", values)
+    names = merge_spellings(map(str, texts), f"{argument}s", f"`{argument}`")
     if "" in names:
         raise InputError(f"Case {names.index('') + 1} has no {argument}. Give it one, or leave it out.")
     return np.array(names, dtype=str)

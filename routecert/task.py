@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 from routecert.errors import InputError
+from routecert.readers.names import position_of
 from routecert.store.formats import Stored
 
 MAX_SOURCES = 62  # a pattern must fit a signed 64-bit integer
@@ -21,7 +22,8 @@ class SourceFormat:
     """One case's value of a source, as float32 and before any normalisation.
 
     Attributes:
-        kind: Picks the default encoder. A `vector` is (features,); `series` and `ecg` are (channels, time).
+        kind: Picks the default encoder. A `vector` is (features,), `series` and `ecg` are (channels, time),
+            and an `image` is (channels, height, width).
         shape: The value's shape.
         channels: The name of each column, channel or lead, where they have names.
         categories: For each categorical column, the values seen in the training roles. The vector
@@ -36,6 +38,11 @@ class SourceFormat:
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     sampling_rate: float | None = None
     unit: str | None = None
+
+    def code_of(self, column: str, text: str) -> int:
+        """A category's position, however it is spelt, or -1 for one that the models do not know."""
+        position = position_of(text, self.categories[column])
+        return -1 if position is None else position
 
 
 @dataclass(frozen=True)
@@ -59,10 +66,15 @@ class Source:
 
 @dataclass(frozen=True)
 class Task(Stored):
-    """The sources and the class names of one problem."""
+    """The sources and the class names of one problem.
+
+    Attributes:
+        spellings: Where the classes were renamed, the class of each label of the training file.
+    """
 
     sources: tuple[Source, ...]
     classes: tuple[str, ...]
+    spellings: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.sources) <= MAX_SOURCES:
@@ -117,6 +129,19 @@ class Task(Stored):
     @property
     def full_cost(self) -> float:
         return self.cost_of(self.full_pattern)
+
+    def class_of(self, text: str) -> int | None:
+        """The class of a label, spelt as in the training file or by its class's name. None if unknown."""
+        labels = list(self.spellings)
+        if (label := position_of(text, labels)) is not None:
+            return self.classes.index(self.spellings[labels[label]])
+        # After {1: 0, 2: 1}, the label 1 is class 0. A file of class names must not pass for one of labels.
+        for label_text, name in self.spellings.items():
+            if (namesake := position_of(label_text, self.classes)) is not None and self.classes[
+                namesake
+            ] != name:
+                return None
+        return position_of(text, self.classes)
 
     def members(self, pattern: int) -> tuple[int, ...]:
         """The indices of a pattern's sources."""

@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from routecert.errors import InputError
-from routecert.readers.tables import canonical, iter_table, read_table, write_csv
+from routecert.readers.tables import iter_table, read_table, write_csv
 
 CLEAN = "name,value,ok\nNA,0.5,1\n01,1234.25,0\né,-2,1\n"
 VARIANTS = {
@@ -93,8 +93,3 @@ def test_formulas_are_written_as_text_and_read_back_unchanged(tmp_path):
 def test_column_of_doubtful_marks_follows_the_rest_of_the_file(tmp_path, other, expected):
     (tmp_path / "t.csv").write_text(f"cost;share\n8.123;{other}\n950;{other}\n")
     assert read_table(tmp_path / "t.csv").numbers("cost").tolist() == [expected, 950]
-
-
-def test_names_that_look_alike_have_one_spelling():
-    assert canonical("St\u00a0Andre\u0301") == canonical("St Andr\u00e9")
-    assert (canonical("3.0"), canonical("03")) == ("3", "03")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from routecert.errors import InputError
-from routecert.readers.tables import fold_name
+from routecert.readers.names import fold_name
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import codecs
 import csv
 import re
 import sys
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routecert.errors import InputError
+from routecert.readers.names import canonical as canonical
+from routecert.readers.names import fold_name
 from routecert.store.files import atomic_path
 
 _SEPARATORS = (",", ";", "\t", "|")
@@ -26,7 +27,6 @@ _FLAGS = {
     **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), False),
 }
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))[.,]0+")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’\s])\d{3}(\1\d{3})*([.,]\d*)?")
 # 1,234 is a thousand in English and a little over one in German.
@@ -138,16 +138,6 @@ def iter_table(path: Path, required: Sequence[str] = (), rows: int = 65536) -> I
         raise InputError(f"{path} has no rows. Give a header and one row per case.")
 
 
-def canonical(text: str) -> str:
-    """One spelling for names that look alike, so that one unit or category cannot count as two.
-
-    3.0 reads as 3, which is what a column of whole numbers becomes when it gains an empty cell.
-    """
-    text = unicodedata.normalize("NFC", " ".join(text.split()))
-    match = _WHOLE_NUMBER.fullmatch(text)
-    return match[1] if match else text
-
-
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write UTF-8 CSV. Text that a spreadsheet would run gets an apostrophe, which `Table.text` drops."""
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
@@ -163,10 +153,6 @@ def _guard(cell: object) -> object:
 
 def _unguard(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell.startswith(_FORMULA_STARTS, 1) else cell
-
-
-def fold_name(name: str) -> str:
-    return re.sub(r"[\s_]+", "_", name.strip()).casefold()
 
 
 def _lacks(path: Path, missing: Sequence[str], columns: Sequence[str]) -> InputError:
