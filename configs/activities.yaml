@@ -5,6 +5,7 @@ data:
     file: activities.h5
     label: activity
     unit: subject
+    identical_rows: one_unit
     sources: [{name: torso}, {name: right_arm}, {name: left_arm}, {name: right_leg}, {name: left_leg}]
     # Eight subjects are too few to certify new ones: 3 train, 2 calibrate, and each other role has 1.
     population: these_units

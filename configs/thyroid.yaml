@@ -5,6 +5,7 @@ data:
     file: thyroid.csv
     label: diagnosis
     classes: {1: class 1, 2: class 2, 3: normal}
+    identical_rows: one_unit  # 1% of the rows repeat another
     sources:
       - name: history
         cost: 16.00

@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from routecert.datamodules.roles.masking import as_patterns
 from routecert.errors import InputError
+from routecert.ranges import check_ranges
 from routecert.readers.names import merge_spellings
 from routecert.store.files import hash_json
 from routecert.task import Source, SourceFormat, Task
@@ -17,6 +18,8 @@ from routecert.task import Source, SourceFormat, Task
 Rows = NDArray[np.int64]
 NO_LABEL = -1
 BLOCK_BYTES = 16 << 20
+IdenticalRows = Literal["one_unit", "separate"]
+_KINDS = {1: "vector", 2: "series", 3: "image"}
 
 
 class Values(Protocol):
@@ -26,6 +29,24 @@ class Values(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def __getitem__(self, rows: Rows, /) -> NDArray[np.float32]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Content:
+    """What is known of a user's rows, to deal them whatever their order and to find repeats.
+
+    Attributes:
+        digest: (n,) equal for rows whose values are equal.
+        has_ids, has_units: Whether the user gave them. Otherwise they are row numbers.
+        identical_rows: What the user says that identical rows are.
+        option: How the user says so.
+    """
+
+    digest: NDArray[np.int64]
+    has_ids: bool
+    has_units: bool
+    identical_rows: IdenticalRows | None
+    option: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +67,9 @@ class CaseSet:
         extra_targets: (n, X) more to learn from.
         attributes: (n,) each: groups for reports.
         notes: What was left out or repaired, with counts.
+        proviso: Ends the population's description, such as ", among those that ...".
+        content: Given for a user's rows, whose order must not matter.
+        key: (n,) stands for the id in dealing and masking, and orders the loaders. It is made from `content`.
     """
 
     task: Task
@@ -61,6 +85,9 @@ class CaseSet:
     extra_targets: NDArray[np.float32] | None = None
     attributes: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    proviso: str = ""
+    content: Content | None = None
+    key: NDArray[np.str_] | None = None
 
     @classmethod
     def from_arrays(
@@ -69,6 +96,8 @@ class CaseSet:
         values: Mapping[str, ArrayLike],
         label: ArrayLike,
         unit: ArrayLike | None = None,
+        *,
+        identical_rows: IdenticalRows | None = None,
     ) -> "CaseSet":
         """Cases from an array per source: (n,), (n, features), (n, channels, time) or more. NaN is absence.
 
@@ -77,7 +106,10 @@ class CaseSet:
             values: By source name.
             label: (n,) each case's class, as a name or a whole number.
             unit: (n,) the patient or subject. Without it, the cases must be independent.
+            identical_rows: Without `unit`, whether rows that agree in every source and the label are one
+                unit recorded twice, or separate units. Needed where over 2% of the rows are repeats.
         """
+        check_ranges("", cls.from_arrays, {"identical_rows": identical_rows})
         labels = _names("label", label)
         case_id = np.arange(1, len(labels) + 1).astype(str)
         units = case_id if unit is None else _names("unit", unit)
@@ -87,18 +119,26 @@ class CaseSet:
             raise InputError(f"{name!r} is in only one of `sources` and `values`. Give it in both.")
         arrays = [_numbers(source.name, values[source.name], len(labels)) for source in sources]
         shapes = [array.shape[1:] for array in arrays]
-        forms = (SourceFormat({1: "vector", 2: "series"}.get(len(shape), "array"), shape) for shape in shapes)
+        forms = (SourceFormat(kind_of(shape), shape) for shape in shapes)
         described = tuple(replace(source, format=form) for source, form in zip(sources, forms, strict=True))
         task = Task(described, tuple(sorted(set(labels.tolist()), key=numbers_then_words)))
         codes = np.array([task.classes.index(name) for name in labels.tolist()])
         rows = [array.reshape(len(labels), -1) for array in arrays]
-        present = as_patterns(np.stack([np.isfinite(row).all(axis=1) for row in rows], axis=1))
+        has = np.stack([np.isfinite(row).all(axis=1) for row in rows], axis=1)
         joined = np.nan_to_num(np.concatenate(rows, axis=1), posinf=0, neginf=0)
         digest = hashlib.sha256(joined.tobytes()).hexdigest()
-        return cls(task, joined, digest, side_by_side(shapes), case_id, units, codes, present)
+        seen = np.where(has.repeat([row.shape[1] for row in rows], axis=1), joined, np.float32(0))
+        content = Content(row_digests(seen), False, unit is not None, identical_rows, "identical_rows")
+        columns = side_by_side(shapes)
+        return cls(task, joined, digest, columns, case_id, units, codes, as_patterns(has), content=content)
 
     def __len__(self) -> int:
         return len(self.case_id)
+
+    @property
+    def dealt_by(self) -> NDArray[np.str_]:
+        """(n,) what a case's random draws depend on."""
+        return self.case_id if self.key is None else self.key
 
     @property
     def bytes_per_case(self) -> int:
@@ -120,6 +160,20 @@ class CaseSet:
             (source.name, source.format.shape, dict(source.format.categories)) for source in self.task.sources
         ]
         return hash_json([digest.hexdigest(), formats, self.task.classes])
+
+
+def kind_of(shape: Sequence[int]) -> str:
+    """The kind of source whose cases have this shape."""
+    return _KINDS.get(len(shape), "array")
+
+
+def row_digests(values: NDArray[np.float32], names: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
+    """A hash of each row of values (n, width), with the hashes (n, columns) of its categories' names."""
+    # Adding 0 turns −0 into 0, so that equal rows have equal bytes.
+    rows = (values + np.float32(0)).astype("<f4", order="C", copy=False).view(np.uint8)
+    if names is not None:
+        rows = np.concatenate([rows, names.astype("<i8", order="C").view(np.uint8)], axis=1)
+    return np.frombuffer(b"".join(hashlib.blake2b(row.data, digest_size=8).digest() for row in rows), "<i8")
 
 
 def side_by_side(shapes: Sequence[Sequence[int]]) -> list[range]:

@@ -11,12 +11,14 @@ from torch.utils.data import DataLoader
 
 from routecert.datamodules.case_set import NO_LABEL, CaseSet, Rows
 from routecert.datamodules.roles.batches import RoleCases, already_collated
+from routecert.datamodules.roles.content import with_keys
+from routecert.datamodules.roles.draws import shuffled
 from routecert.datamodules.roles.masking import Masking, MaskingKind, without_orphans
 from routecert.errors import InputError
 from routecert.parts import Configured
 from routecert.protocols import Batch
 from routecert.ranges import Count, Whole, check_ranges
-from routecert.splits import ROUTED_ROLES, Population, Role, SplitRecord
+from routecert.splits import FIRST_RULES, ROUTED_ROLES, RULES, Population, Role, SplitRecord
 from routecert.task import Task
 
 
@@ -43,6 +45,7 @@ class RoleDataModule(Configured, LightningDataModule):
         {"data_dir", "file", "cache_dir", "download", "url", "sha256", "num_workers", "memory_gb", "costs"}
         | {"masking", "mask_rates", "mask_patterns", "mask_seed", "buy_masked"}
     )
+    rules = RULES
 
     def __init__(
         self,
@@ -57,6 +60,7 @@ class RoleDataModule(Configured, LightningDataModule):
         buy_masked: bool = True,
         memory_gb: float = 2.0,
         num_workers: Whole = 2,
+        old_split: bool = False,
     ) -> None:
         """Check the options. No file is read before `prepare_data` or `setup`.
 
@@ -69,10 +73,12 @@ class RoleDataModule(Configured, LightningDataModule):
                 `every` gives each non-empty pattern an equal share of the cases.
             mask_rates: For `rates`: the chance that a source is masked, for all or by source name.
             mask_patterns: For `patterns`: the weight of each starting pattern, such as `text+audio`.
-            mask_seed: With a case's id, decides its mask.
+            mask_seed: With a case's id, or else its content, decides its mask.
             buy_masked: Whether a masked source can be bought.
             memory_gb: Roles are held in memory up to this total. The rest streams from the cache.
             num_workers: Processes that read a streamed role.
+            old_split: Deal as the first release did, for a ready model that was trained on such a split.
+                Rows without ids are then dealt by their numbers, so they must be in random order.
         """
         super().__init__()
         check_ranges("data.", RoleDataModule.__init__, locals())
@@ -81,6 +87,17 @@ class RoleDataModule(Configured, LightningDataModule):
         self.batch_size, self.split_seed, self.costs = batch_size, split_seed, dict(costs or {})
         self.masking = Masking(masking, mask_rates, mask_patterns, mask_seed, buy_masked)
         self.memory_gb, self.num_workers = memory_gb, num_workers
+        self.old_split = old_split
+
+    def follow(self, rules: int) -> None:
+        """Deal and describe the cases by the edition of the rules that a run was made under."""
+        if rules != self.rules:
+            self.rules = rules
+            vars(self).pop("_roles", None)
+
+    @property
+    def deals_as_at_first(self) -> bool:
+        return self.old_split or self.rules == FIRST_RULES
 
     def read(self) -> CaseSet:
         """Every case, whatever its role."""
@@ -134,12 +151,18 @@ class RoleDataModule(Configured, LightningDataModule):
         sources = (replace(source, cost=self.costs.get(source.name, source.cost)) for source in task.sources)
         return replace(task, sources=tuple(sources))
 
+    def _identified(self, cases: CaseSet) -> CaseSet:
+        """The cases with the keys and units by which they are dealt."""
+        return cases if self.deals_as_at_first else with_keys(cases)
+
     @cached_property
     def _roles(self) -> _Roles:
-        cases = self.read()
+        cases = self._identified(self.read())
         task = self.priced(cases.task)
+        if self.rules == FIRST_RULES:
+            task = replace(task, spellings={})
         split = self.split(cases)
-        rows = {role: np.sort(members) for role, members in split.rows.items() if len(members)}
+        rows = {role: _in_order(cases, members) for role, members in split.rows.items() if len(members)}
         present = np.full(len(cases), task.full_pattern) if cases.present is None else cases.present
         present = without_orphans(task, present)
         starts = self.masking.describe(task)
@@ -158,11 +181,15 @@ class RoleDataModule(Configured, LightningDataModule):
         for role, members in rows.items():
             observed, available = np.full(len(members), task.mandatory_pattern), present[members]
             if role in ROUTED_ROLES:
-                observed = self.masking.starts(task, cases.case_id[members]) & available
+                observed = self.masking.starts(task, cases.dealt_by[members]) & available
                 available = available if self.masking.can_buy else observed
             masks = np.stack([observed, available, present[members]], axis=1)
             roles[role] = RoleCases(cases, task, members, masks)
         return _Roles(task, record, roles)
+
+
+def _in_order(cases: CaseSet, rows: Rows) -> Rows:
+    return np.sort(rows) if cases.key is None else rows[shuffled(cases.key[rows], 0, "order")]
 
 
 def _check_classes(task: Task, labels: Rows) -> None:
@@ -189,7 +216,7 @@ def _with_known_categories(task: Task, cases: CaseSet, reference: Rows) -> Task:
     sources = []
     for source in task.sources:
         categories = {
-            column: tuple(sorted(values[code] for code in seen[column] if code >= 0))
+            column: tuple(sorted({values[code] for code in seen[column] if code >= 0}))
             for column, values in source.format.categories.items()
         }
         sources.append(replace(source, format=replace(source.format, categories=categories)))

@@ -7,11 +7,12 @@ import numpy as np
 
 from routecert.datamodules.case_set import CaseSet, Rows
 from routecert.datamodules.role_data import RoleDataModule, Split
+from routecert.datamodules.roles.content import with_repeats_settled
 from routecert.datamodules.roles.masking import as_bits, without_orphans
 from routecert.datamodules.roles.splitting import FOLDS, checked_shares, split_by_unit
 from routecert.errors import InputError
 from routecert.ranges import check_ranges
-from routecert.splits import POPULATION_ROLES, Population
+from routecert.splits import FIRST_RULES, POPULATION_ROLES, Population
 
 PopulationKind = Literal["new_units", "these_units"]
 _NAMED_UNITS = 6
@@ -28,6 +29,7 @@ class Sampling:
         complete_only: Whether cases that lack a source are left out, unless the user chooses.
         hidden_unit: The units that cluster the cases, where the files do not identify them.
         proviso: Ends the population's description.
+        dropped: The classes that the loader leaves out, such as "frustrated utterances".
     """
 
     case: str
@@ -36,6 +38,7 @@ class Sampling:
     complete_only: bool = True
     hidden_unit: str | None = None
     proviso: str = ""
+    dropped: str = ""
 
 
 class UnitDataModule(RoleDataModule):
@@ -88,21 +91,28 @@ class UnitDataModule(RoleDataModule):
         drawn = np.concatenate([split.rows[role] for role in POPULATION_ROLES if role in split.rows])
         units = np.unique(cases.unit[drawn]).tolist()
         case, unit = sampling.case, sampling.unit
+        # Cases cluster in bouts or sessions, so those of another recording of the same unit are not covered.
+        of = "of" if self.rules == FIRST_RULES else "drawn at random from these recordings of"
         if sampling.hidden_unit:
-            description = f"{case}s of the test fold's {sampling.hidden_unit}s only"
+            description = f"{case}s {of} the test fold's {sampling.hidden_unit}s only"
             notes.append(
                 f"The files do not identify the {sampling.hidden_unit}s: the reference and completion roles "
                 "may share them, and there is no role of unseen ones."
             )
         elif kind == "these_units":
             named = f" ({', '.join(units)})" if len(units) <= _NAMED_UNITS else ""
-            description = f"{case}s of the {len(units):,} calibration {unit}s{named} only"
+            description = f"{case}s {of} the {len(units):,} calibration {unit}s{named} only"
         elif case == unit:
             description = f"new {case}s drawn like the calibration {case}s"
         else:
             description = f"a random {case} of a new {unit} drawn like the calibration {unit}s"
-        population = replace(split.population, description=description + proviso + sampling.proviso)
-        return Split(split.rows, population, (*notes, *split.notes))
+        description += proviso + sampling.proviso + cases.proviso
+        if sampling.dropped and self.rules != FIRST_RULES:
+            description += f", leaving out {sampling.dropped}"
+        return Split(split.rows, replace(split.population, description=description), (*notes, *split.notes))
+
+    def _identified(self, cases: CaseSet) -> CaseSet:
+        return with_repeats_settled(super()._identified(cases), must_choose=self.rules != FIRST_RULES)
 
     def _usable(self, cases: CaseSet) -> tuple[Rows, str, list[str]]:
         """The rows that get a role, how that narrows the population, and counts of the rest."""

@@ -20,6 +20,7 @@ from routecert.task import Source, SourceFormat, Task
 
 MODALITIES = ("text", "audio", "vision")
 _CLIPS_PER_BLOCK = 256
+_READER_VERSION = 2  # raise it when the cache's content changes
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def cached_clips(
                 "original feature file, or read your own layout with OwnData."
             ) from None
 
-    return cached(cache_dir, name.lower(), files, steps, build)
+    return cached(cache_dir, name.lower(), files, [steps, _READER_VERSION], build)
 
 
 def clip_cases(

@@ -85,13 +85,14 @@ class IEMOCAP(UnitDataModule):
                 self.cache_dir, "IEMOCAP", [first], self.steps, partial(_pickled_clips, first)
             )
         label = np.nan_to_num(cache.fields["label"], nan=NO_LABEL).astype(np.int64)
-        is_mmin, is_mult = first.suffix == ".h5", bool(cache.fields["fold"][0])
+        is_mmin, is_mult = first.suffix == ".h5", "valid" in cache.fields["fold"]
         notes = [f"Read {'the MMIN features' if is_mmin else first.name}."]
         if self.n_classes == 6 and (is_mmin or is_mult):
             raise InputError(
                 f"{first} has four emotions. Set data.n_classes to 4, or supply DialogueRNN's file."
             )
         classes: Sequence[str] = SIX if self.n_classes == 6 else FOUR
+        dropped = f"those of any emotion but the {self.n_classes} classes"
         if is_mmin:
             counts = np.bincount(label[label != NO_LABEL], minlength=4).tolist()
             if sorted(counts) == sorted(_EMOTION_BY_COUNT) or self.class_order:
@@ -105,9 +106,13 @@ class IEMOCAP(UnitDataModule):
             label = np.array([*merged, NO_LABEL, NO_LABEL])[label]
         cases = clip_cases(cache, classes, label, notes)
         if is_mult:
-            self.sampling = Sampling("utterance", "utterance", "these_units", hidden_unit="speaker")
+            self.sampling = Sampling(
+                "utterance", "utterance", "these_units", hidden_unit="speaker", dropped=dropped
+            )
             return replace(cases, unit=cases.case_id)
-        self.sampling = Sampling("utterance", self.unit, "these_units")
+        self.sampling = Sampling("utterance", self.unit, "these_units", dropped=dropped)
+        if self.deals_as_at_first:
+            cases = replace(cases, fold=None)
         if self.unit == "dialogue":
             return replace(cases, unit=np.array([name.rpartition("_")[0] for name in cases.case_id.tolist()]))
         return cases
@@ -146,12 +151,14 @@ def _pickled_clips(path: Path) -> Iterator[Clip]:
         raise ValueError(f"it has {len(content)} items, and DialogueRNN's has nine")
     ids, _, labels, *modalities = content[:6]
     for dialogue in sorted(ids):
+        # The text features come from a network that learnt the labels of the train dialogues.
+        fold = "test" if dialogue in content[8] else "train"
         utterances = [as_text(name) for name in ids[dialogue]]
         if any(len(each[dialogue]) != len(utterances) for each in (labels, *modalities) if dialogue in each):
             raise ValueError(f"the dialogue {dialogue} has unequal numbers of ids, labels and features")
         for row, (name, label) in enumerate(zip(utterances, labels[dialogue], strict=True)):
             frames = [each[dialogue][row] if dialogue in each else None for each in modalities]
-            yield Clip(name, _speaker(name), label if label in range(len(SIX)) else np.nan, frames)
+            yield Clip(name, _speaker(name), label if label in range(len(SIX)) else np.nan, frames, fold)
 
 
 def _mmin_clips(files: Sequence[Path]) -> Iterator[Clip]:

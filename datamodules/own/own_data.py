@@ -1,18 +1,18 @@
 """Your own table or arrays, described in a few lines of YAML."""
 
 import glob
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from routecert.datamodules.case_set import NO_LABEL, CaseSet, numbers_then_words, side_by_side
+from routecert.datamodules.case_set import CaseSet, Content, IdenticalRows, kind_of, side_by_side
 from routecert.datamodules.io.caching import cached
 from routecert.datamodules.io.locating import find, given_folder, not_found
+from routecert.datamodules.own.labels import classes_of
 from routecert.datamodules.own.layout import Layout
 from routecert.datamodules.own.reader import write_own_file
 from routecert.datamodules.roles.splitting import fold_named
@@ -20,15 +20,20 @@ from routecert.datamodules.source_entries import check_entries, names_in
 from routecert.datamodules.unit_data import Sampling, UnitDataModule
 from routecert.errors import InputError
 from routecert.ranges import check_ranges
-from routecert.readers.tables import canonical
+from routecert.readers.names import merge_spellings
+from routecert.splits import FIRST_RULES
 from routecert.task import Source, SourceFormat, Task
 
 _REMEDY = "Give --data.data_dir the table or array file, or the folder that holds data.file."
-_NOT_A_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "?"})
+_READER_VERSION = 2  # raise it when the cache's content changes
+Merge = Callable[[list[str], str], list[str]]
 
 
 class OwnData(UnitDataModule):
     """A table (CSV or Parquet) with a row per case, or arrays (HDF5 or NPZ) whose first axis is the case."""
+
+    # Unset, it trains as one_unit does or is refused. So the two are one config, and name one run.
+    TRAINS_AS: ClassVar[Mapping[str, str]] = {"identical_rows": "one_unit"}
 
     def __init__(
         self,
@@ -43,7 +48,7 @@ class OwnData(UnitDataModule):
         fold: str | None = None,
         categorical: list[str] | None = None,
         attributes: list[str] | None = None,
-        identical_rows: Literal["one_unit", "separate"] = "one_unit",
+        identical_rows: IdenticalRows | None = None,
         **kwargs: Any,
     ) -> None:
         """Your own data. For HDF5 and NPZ, a column is an array.
@@ -61,13 +66,16 @@ class OwnData(UnitDataModule):
             categorical: The sources' columns that hold categories and not numbers.
             attributes: Columns by which reports break down the results.
             identical_rows: Without `unit`, whether rows that agree in every source and the label are one
-                unit recorded twice, or separate units that happen to agree.
+                unit recorded twice, or separate units that happen to agree. Needed where over 2% of the
+                rows are repeats.
         """
         super().__init__(data_dir, **kwargs)
         entries = sources or []
         check_entries("sources", entries, ("name", "columns", "cost", "requires", "mandatory"))
         check_ranges("data.", OwnData.__init__, locals())
         self.file, self.classes, self.identical_rows = file, classes, identical_rows
+        if not isinstance(label, str):
+            raise InputError(f"data.label is {label!r}. Name the column that holds the class.")
         self._sources = tuple(map(_source, entries))
         self.priced(Task(self._sources, ("classes", "come from the file")))
         fields = {"label": label, "unit": unit, "case_id": case_id, "fold": fold}
@@ -81,43 +89,53 @@ class OwnData(UnitDataModule):
     def read(self) -> CaseSet:
         path, layout = self._path(), self.layout
         # A dict's order is not part of a cache's key, and the sources' order must be.
-        options = [asdict(layout), list(layout.sources)]
+        options = [asdict(layout), list(layout.sources), _READER_VERSION]
         cache = cached(self.cache_dir, "own", [path], options, partial(write_own_file, path, layout))
         fields, formats = cache.fields, cache.facts["formats"]
+        is_old_run = self.rules == FIRST_RULES
+
+        def merge(names: list[str], what: str) -> list[str]:
+            return names if is_old_run else merge_spellings(names, what, path)
+
         case_id = fields.get("case_id")
         if case_id is None:
             case_id = np.arange(1, cache.values.shape[0] + 1).astype(f"U{len(str(cache.values.shape[0]))}")
-        classes, label = self._labels(path, cache.facts["labels"], fields["label"], case_id)
-        notes = [f"{n:,} cases have no label."] if (n := (label == NO_LABEL).sum()) else []
+        if "unit" in fields:
+            unit = np.array(merge(fields["unit"].tolist(), "units"))
+        elif "case_id" in fields:
+            unit = case_id = np.array(merge(case_id.tolist(), "case ids"))
+        else:
+            unit = case_id
+        labels = classes_of(path, cache.facts["labels"], fields["label"], self.classes, case_id, is_old_run)
         self.sampling = Sampling("case", layout.fields.get("unit", "case"), complete_only=False)
-        unit = fields.get("unit", case_id)
-        if "unit" not in fields:
-            rows = np.stack([fields["digest"], fields["present"], label], axis=1)
-            _, first, of_row = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-            if (n_repeats := len(rows) - len(first)) and self.identical_rows == "one_unit":
-                unit = case_id[first[of_row]]
-                self.sampling = replace(self.sampling, proviso=", counting identical rows once")
-                notes.append(
-                    f"{n_repeats:,} rows repeat an earlier row, and share its unit. If they are separate "
-                    "cases that happen to agree, set data.identical_rows to separate."
-                )
         fold = None
         if "fold" in fields:
             names, of_row = np.unique(fields["fold"], return_inverse=True)
             fold = np.array([fold_named(name, str(path)) for name in names.tolist()])[of_row]
-        sources = (replace(s, format=_format(form)) for s, form in zip(self._sources, formats, strict=True))
+        sources = [
+            replace(source, format=_format(form, merge))
+            for source, form in zip(self._sources, formats, strict=True)
+        ]
+        content = Content(
+            fields["digest"],
+            "case_id" in fields,
+            "unit" in fields,
+            self.identical_rows,
+            "data.identical_rows",
+        )
         return CaseSet(
-            Task(tuple(sources), classes),
+            Task(tuple(sources), labels.classes, labels.spellings),
             cache.values,
             cache.values_hash,
             side_by_side([form["shape"] for form in formats]),
             case_id,
             unit,
-            label,
+            labels.of_case,
             fields["present"],
             fold=fold,
             attributes={name: fields[f"attribute{i}"] for i, name in enumerate(cache.facts["attributes"])},
-            notes=notes,
+            notes=labels.notes,
+            content=content,
         )
 
     def _path(self) -> Path:
@@ -136,36 +154,6 @@ class OwnData(UnitDataModule):
             return found
         raise not_found(root, self.file, _REMEDY)
 
-    def _labels(
-        self, path: Path, values: Sequence[str], codes: NDArray[np.int64], case_id: NDArray[np.str_]
-    ) -> tuple[tuple[str, ...], NDArray[np.int64]]:
-        """The class names, and each case's class from its position in `values`."""
-        # Among numbers NA is a gap. Among words it may be a class.
-        words = [value for value in values if numbers_then_words(value)[0]]
-        gaps = set(words) if all(word.lower() in _NOT_A_NUMBER for word in words) else set()
-        if isinstance(self.classes, Mapping):
-            named = {canonical(str(value)): str(name) for value, name in self.classes.items()}
-            named = {value: named[value] for value in sorted(named, key=numbers_then_words)}
-        else:
-            listed = self.classes or sorted(set(values) - gaps, key=numbers_then_words)
-            named = {canonical(str(value)): canonical(str(value)) for value in listed}
-        spellings: dict[str, str] = {}
-        for code, value in enumerate(values):
-            if not self.classes and (other := spellings.setdefault(value.casefold(), value)) != value:
-                raise InputError(
-                    f"{path} has the labels {other!r} and {value!r}. Spell them alike, or list both in "
-                    "data.classes."
-                )
-            if value not in named and value not in gaps:
-                raise InputError(
-                    f"{path} has {(codes == code).sum():,} cases with the label {value!r}, the first being "
-                    f"case {case_id[np.argmax(codes == code)]}. Correct them, or add it to data.classes, "
-                    f"which lists {', '.join(map(repr, named))}."
-                )
-        classes = tuple(dict.fromkeys(named.values()))
-        of_code = [classes.index(named[value]) if value in named else NO_LABEL for value in values]
-        return classes, np.array([*of_code, NO_LABEL], dtype=np.int64)[codes]
-
 
 def _source(entry: Mapping[str, Any]) -> Source:
     if not isinstance(mandatory := entry.get("mandatory", False), bool):
@@ -173,7 +161,10 @@ def _source(entry: Mapping[str, Any]) -> Source:
     return Source(entry["name"], float(entry.get("cost", 1)), names_in(entry, "requires"), mandatory)
 
 
-def _format(stored: Mapping[str, Any]) -> SourceFormat:
-    categories = {column: tuple(values) for column, values in stored["categories"].items()}
-    kind: Literal["vector", "series"] = "vector" if len(stored["shape"]) == 1 else "series"
-    return SourceFormat(kind, tuple(stored["shape"]), tuple(stored["channels"]), categories)
+def _format(stored: Mapping[str, Any], merge: Merge) -> SourceFormat:
+    categories = {
+        column: tuple(merge(values, f"{column} categories"))
+        for column, values in stored["categories"].items()
+    }
+    shape = tuple(stored["shape"])
+    return SourceFormat(kind_of(shape), shape, tuple(stored["channels"]), categories)

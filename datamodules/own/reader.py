@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from routecert.datamodules.case_set import BLOCK_BYTES
+from routecert.datamodules.case_set import BLOCK_BYTES, row_digests
 from routecert.datamodules.io.arrays import ArrayBlock, holds_arrays, load_array, open_arrays
 from routecert.datamodules.io.caching import CacheWriter, check_size
 from routecert.datamodules.own.layout import Layout
 from routecert.datamodules.roles.masking import as_patterns
 from routecert.errors import InputError
-from routecert.readers.tables import Table, canonical, iter_table
+from routecert.readers.names import canonical, plain
+from routecert.readers.tables import Table, iter_table
 from routecert.task import MAX_CLASSES
 
 MAX_CATEGORIES = 1000
@@ -98,10 +99,21 @@ class _Copier:
                 fields[field] = texts
         for index, column in enumerate(self.layout.attributes):
             fields[f"attribute{index}"] = [text or "unknown" for text in _texts(block, column)]
-        if "unit" not in fields:
-            digests = b"".join(hashlib.blake2b(row.data, digest_size=8).digest() for row in values)
-            fields["digest"] = np.frombuffer(digests, dtype="<i8")
-        self.writer.append(values, **fields)
+        self.writer.append(values, digest=self._digests(values), **fields)
+
+    def _digests(self, values: NDArray[np.float32]) -> NDArray[np.int64]:
+        """Categories count by their names, as their codes follow the order of the rows."""
+        if not self.codes:
+            return row_digests(values)
+        numbers, names, start = values.copy(), [], 0
+        for form in self.formats.values():
+            for position, column in enumerate(form["channels"], start):
+                if column in self.codes:
+                    hashes = np.array([*map(_name_hash, self.codes[column]), 0], dtype=np.int64)
+                    names.append(hashes[values[:, position].astype(np.int64)])
+                    numbers[:, position] = 0
+            start += int(np.prod(form["shape"]))
+        return row_digests(numbers, np.stack(names, axis=1))
 
     def _source(
         self, block: Table | ArrayBlock, name: str, columns: Sequence[str]
@@ -148,6 +160,10 @@ class _Copier:
             row = int(np.argwhere(overflow)[0, 0])
             raise InputError(f"{block.where(row)}: {column} is beyond the range of float32. Rescale it.")
         return values[:, None] if values.ndim == 1 else values
+
+
+def _name_hash(name: str) -> int:
+    return int.from_bytes(hashlib.blake2b(plain(name).encode(), digest_size=7).digest())
 
 
 def _refuse_footer(table: Table, labels: Sequence[str]) -> None:

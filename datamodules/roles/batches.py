@@ -40,9 +40,11 @@ class RoleCases(Dataset[Batch]):
 
     def hold(self) -> None:
         held = {s.name: np.empty((len(self), *s.format.shape), np.float32) for s in self.task.sources}
+        in_file_order = np.argsort(self.rows)
         for block in self.cases.blocks(self.rows):
-            for name, values in self._read(self.rows[block]).items():
-                held[name][block] = values
+            positions = in_file_order[block]
+            for name, values in self._read(self.rows[positions]).items():
+                held[name][positions] = values
         self.held = held
 
     def _read(self, rows: Rows) -> dict[str, NDArray[np.float32]]:

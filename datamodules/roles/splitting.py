@@ -110,10 +110,10 @@ def split_by_unit(
     notes = []
     if clustered:
         # The pool's own seed, as a case that is its own unit was already ranked by this one.
-        roles |= deal(cases.case_id, roles["calibration"], drawn, seed + 1)
+        roles |= deal(cases.dealt_by, roles["calibration"], drawn, seed + 1)
     else:
         for role in set(ROUTED_ROLES) & set(roles):
-            in_random_order = roles[role][shuffled(cases.case_id[roles[role]], seed, "one per unit")]
+            in_random_order = roles[role][shuffled(cases.dealt_by[roles[role]], seed, "one per unit")]
             roles[role] = first_of_each_unit(cases.unit, in_random_order)
         if n_spare := len(rows) - sum(map(len, roles.values())):
             notes.append(

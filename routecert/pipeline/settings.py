@@ -63,8 +63,9 @@ class Settings:
         ignored, data = getattr(self.classes["data"], "NO_RETRAINING", ()), self.stored["data"]
         if not for_training:
             ignored = {name for name in ignored if "mask" not in name and name != "costs"}
+        unset_as = getattr(self.classes["data"], "TRAINS_AS", {})
         return {"class_path": data["class_path"]} | {
-            k: v for k, v in data["init_args"].items() if k not in ignored
+            k: unset_as.get(k) if v is None else v for k, v in data["init_args"].items() if k not in ignored
         }
 
     def stage(self, stage: Stage) -> dict[str, Any]:
@@ -116,6 +117,9 @@ def _spec_of(part: object) -> dict[str, Any]:
 
 def _spec(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
     arguments = to_write(kind, _defaults(kind) | given.get("init_args", {}), _defaults(kind))
+    # A user's class keeps all its options, but must not change its hash with one that its base gained.
+    if arguments.get("old_split") is False:
+        del arguments["old_split"]
     return {"class_path": None, **given} | {"class_path": class_path(kind), "init_args": arguments}
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from routecert.datamodules import CaseSet
+from routecert.datamodules import CaseSet, UnitDataModule
 from routecert.errors import InputError
 from routecert.task import Source
 
@@ -29,11 +29,27 @@ def test_columns_of_a_frame_give_the_same_cases_as_arrays():
     assert cases.present.tolist() == [1, 0, 1, 1]
 
 
+def test_arrays_are_dealt_whatever_their_order_and_repeats_need_a_choice():
+    x = np.random.default_rng(0).integers(30, size=100)
+
+    def calibration(x, **choice):
+        data = UnitDataModule()
+        data.read = lambda: from_arrays(values={"a": x}, label=x % 2, **choice)
+        return [x[int(case) - 1] for case in data.splits.case_ids["calibration"]]
+
+    assert calibration(x, identical_rows="separate") == calibration(np.sort(x), identical_rows="separate")
+    assert len(calibration(x, identical_rows="one_unit")) == 7
+    with pytest.raises(InputError, match="Set identical_rows to separate"):
+        calibration(x)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"unit": ["x", None, "y", None]}, "Case 2 has no unit"),
         ({"unit": pd.array([1, 2, None, 4])}, "Case 3 has no unit"),
+        ({"unit": ["P7", "p7", 1, 2]}, "units 'P7' and 'p7'"),
+        ({"identical_rows": "yes"}, "identical_rows is 'yes'"),
         ({"unit": [1, 2, 3]}, "3 units and 4 labels"),
         ({"label": ["x", "y", "x", float("nan")]}, "Case 4 has no label"),
         ({"label": np.eye(4)}, r"`label` has the shape \(4, 4\)"),

@@ -47,7 +47,7 @@ def test_pickled_folds_keep_their_purpose(tmp_path):
 
 def test_file_without_ids_cannot_promise_new_videos(tmp_path):
     data = MOSEI(str(tiny.mosei_mult(tmp_path, ids=False)))
-    assert data.splits.population.description == "clips of the test fold's videos only"
+    assert data.splits.population.description.endswith("these recordings of the test fold's videos only")
     with pytest.raises(InputError, match="do not identify the videos"):
         MOSEI(str(tmp_path), population="new_units").setup()
 

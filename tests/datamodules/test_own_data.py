@@ -116,9 +116,11 @@ def test_empty_labels_are_unknown_and_named_classes_can_merge(frame, load):
     assert "80 cases have no label" in notes_of(data)
 
 
-def test_identical_rows_are_one_unit_unless_declared_separate(frame, load):
+def test_user_must_say_what_frequent_identical_rows_are(frame, load):
     doubled = pd.concat([frame, frame])
-    data = load(doubled)
+    with pytest.raises(InputError, match=r"200 of 400 rows are identical.*data.identical_rows to separate"):
+        load(doubled)
+    data = load(doubled, identical_rows="one_unit")
     roles = {}
     for case_id, case in cases_of(data).items():
         assert roles.setdefault(int(case_id) % N, case["role"]) == case["role"]
@@ -126,6 +128,93 @@ def test_identical_rows_are_one_unit_unless_declared_separate(frame, load):
     assert "200 rows repeat" in notes_of(data)
     assert "identical rows once" in data.splits.population.description
     assert sizes_of(load(doubled, identical_rows="separate"))["calibration"] == 100
+
+
+def test_few_identical_rows_are_one_unit_in_one_fold(frame, load):
+    frame = pd.concat([frame, frame[:2]])
+    assert "2 rows repeat" in notes_of(load(frame))
+    with pytest.raises(InputError, match=r"identical cases \d+ and \d+ are in two folds"):
+        load(frame.assign(part=["train"] * 120 + ["test"] * 82), fold="part")
+
+
+def served(data):
+    """All that the loaders give but the ids, in their order."""
+    cases = cases_of(data).values()
+    return [{key: np.asarray(value).tolist() for key, value in case.items()} for case in cases]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"identical_rows": "separate"},
+        {"identical_rows": "one_unit"},
+        {"identical_rows": "one_unit", "case_id": "visit"},
+        {"unit": "patient"},
+        {"unit": "patient", "population": "these_units"},
+    ],
+)
+def test_order_of_rows_changes_no_role_mask_or_batch(frame, load, options):
+    frame = pd.concat([frame, frame[:20], frame[:5]], ignore_index=True)
+    frame = frame.assign(patient=frame.index % 47, visit=frame.index)
+    options = {**options, "masking": "rates", "mask_rates": 0.5}
+    expected = served(load(frame, **options))
+    for other in (frame.sort_values("label"), frame[::-1]):
+        assert served(load(other, **options)) == expected
+
+
+def test_table_sorted_by_outcome_is_dealt_at_random(frame, load):
+    """By row number, every sample with 100 cases of each class gave calibration the same counts."""
+    frame["label"] = np.arange(N) // 100
+    samples = (load(frame.assign(age=frame.age + shift)) for shift in range(5))
+    assert len({sum(int(case) > 100 for case in data.splits.case_ids["calibration"]) for data in samples}) > 2
+
+
+def test_first_rules_and_old_split_deal_by_row_number(frame, load):
+    data = load(pd.concat([frame, frame[:20]]), identical_rows="one_unit", classes={2: "ill", 10: "well"})
+    assert data.task.spellings == {"2": "ill", "10": "well"}
+    data.follow(1)
+    assert data.splits.case_ids["calibration"][:6] == [
+        "6",
+        "8",
+        "25",
+        "27",
+        "31",
+        "33",
+    ]  # as release 65e089b dealt
+    assert data.task.spellings == {}
+    pinned = load(pd.concat([frame, frame[:20]]), identical_rows="one_unit", old_split=True)
+    assert (pinned.splits.case_ids, pinned.splits.units) == (data.splits.case_ids, data.splits.units)
+
+
+def test_na_among_words_is_no_label_unless_it_is_listed(frame, load):
+    frame["label"] = ["ill", "well", "well", "NA"] * (N // 4)
+    data = load(frame)
+    assert data.task.classes == ("ill", "well")
+    assert "50 cases have no label. The label 'NA'" in notes_of(data)
+    assert load(frame, classes=["ill", "well", "NA"]).task.classes == ("ill", "well", "NA")
+
+
+def test_spellings_of_truth_are_one_category_and_one_class(frame, load):
+    data = load(
+        frame.assign(ward=["TRUE", "true", "False", "False"] * 50, label=["TRUE", "True", "no", "no"] * 50)
+    )
+    assert data.task.sources[0].format.categories == {"ward": ("False", "True")}
+    assert data.task.classes == ("True", "no")
+    assert all(case["history"][1] == 1 - case["label"] for case in cases_of(data).values())
+
+
+@pytest.mark.parametrize(
+    ("column", "options", "what"),
+    [
+        ("who", {"unit": "who"}, "units"),
+        ("who", {"case_id": "who"}, "case ids"),
+        ("ward", {}, "ward categories"),
+    ],
+)
+def test_names_that_may_be_one_are_refused_with_the_pair(frame, load, column, options, what):
+    frame[column] = ["007", *map(str, range(1, N))]
+    with pytest.raises(InputError, match=f"{what} '007' and '7'"):
+        load(frame, **options)
 
 
 def test_new_units_keep_one_case_each_whatever_the_row_order(frame, load):
@@ -197,7 +286,7 @@ def test_bad_cell_is_refused_with_its_line(frame, load, column, value, message):
 def test_row_of_totals_and_labels_that_differ_in_case_are_refused(frame, load):
     with pytest.raises(InputError, match="line 202 starts with 'Total'"):
         load(pd.concat([frame, pd.DataFrame({"age": ["Total"]})]), sources=SOURCES[1:], categorical=[])
-    with pytest.raises(InputError, match="labels 'ill' and 'Ill'"):
+    with pytest.raises(InputError, match="labels 'Ill' and 'ill'"):
         load(frame.assign(label=["ill", "Ill", "well", "well"] * (N // 4)))
 
 

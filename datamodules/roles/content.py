@@ -1,0 +1,78 @@
+"""Telling cases apart by what they hold, where a file gives no ids.
+
+Dealing by row number is one fixed permutation, which is no random draw from a table sorted by outcome.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from routecert.datamodules.case_set import CaseSet, Rows
+from routecert.errors import InputError
+
+NEGLIGIBLE_REPEATS = 0.02  # of the rows
+
+
+def with_keys(cases: CaseSet) -> CaseSet:
+    """Give each case a key that no order of the rows changes. It is also its unit, if it has none."""
+    if cases.content is None:
+        return cases
+    if cases.content.has_ids:
+        return replace(cases, key=cases.case_id)
+    contents, group = _groups(cases)
+    sizes = np.bincount(group)
+    # Rows that still tie are alike in every way, so their order cannot matter.
+    told_apart_by = [*cases.attributes.values()] + [cases.unit] * cases.content.has_units
+    order = np.lexsort([*told_apart_by, *([] if cases.fold is None else [cases.fold]), group])
+    occurrence = np.empty_like(group)
+    occurrence[order] = np.arange(len(group)) - (np.cumsum(sizes) - sizes)[group[order]]
+    # Without the size, a frequent row's nth copy would have the same role in every sample.
+    facts = np.column_stack([contents[group], sizes[group], occurrence]).astype("<i8", order="C")
+    key = np.array([hashlib.blake2b(row.data, digest_size=8).hexdigest() for row in facts])
+    return replace(cases, key=key, unit=cases.unit if cases.content.has_units else key)
+
+
+def with_repeats_settled(cases: CaseSet, *, must_choose: bool) -> CaseSet:
+    """Where no units are given, make identical rows one unit, unless the user calls them separate."""
+    content = cases.content
+    if content is None or content.has_units or content.identical_rows == "separate":
+        return cases
+    contents, group = _groups(cases)
+    if not (n_repeats := len(cases) - len(contents)):
+        return cases
+    if must_choose and content.identical_rows is None and n_repeats > NEGLIGIBLE_REPEATS * len(cases):
+        example = np.flatnonzero(group == np.bincount(group).argmax())
+        raise InputError(
+            f"{n_repeats:,} of {len(cases):,} rows are identical to an earlier row, as are "
+            f"{_pair(cases, example)}. Set {content.option} to separate if they are different cases that "
+            "happen to agree, or to one_unit if they are copies of one record. The wrong choice makes the "
+            "certificate false."
+        )
+    order = np.arange(len(cases)) if cases.key is None else np.argsort(cases.key)
+    first = order[np.unique(group[order], return_index=True)[1]][group]
+    for row in () if cases.fold is None else np.flatnonzero(cases.fold != cases.fold[first])[:1]:
+        raise InputError(
+            f"The identical {_pair(cases, [first[row], row])} are in two folds. Give them one fold, or set "
+            f"{content.option} to separate if they are different cases."
+        )
+    note = (
+        f"{n_repeats:,} rows repeat an earlier row, and share its unit. If they are separate "
+        f"cases that happen to agree, set {content.option} to separate."
+    )
+    proviso = f"{cases.proviso}, counting identical rows once"
+    return replace(cases, unit=cases.unit[first], notes=(*cases.notes, note), proviso=proviso)
+
+
+def _groups(cases: CaseSet) -> tuple[NDArray[np.int64], Rows]:
+    """The distinct contents, and the one that each case has."""
+    assert cases.content is not None
+    assert cases.present is not None
+    rows = np.stack([cases.content.digest, cases.present, cases.label], axis=1)
+    return np.unique(rows, axis=0, return_inverse=True)
+
+
+def _pair(cases: CaseSet, rows: Sequence[int] | Rows) -> str:
+    return f"cases {cases.case_id[rows[0]]} and {cases.case_id[rows[1]]}"
