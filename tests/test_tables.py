@@ -1,10 +1,13 @@
+import csv
+
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from routecert.errors import InputError
-from routecert.readers.tables import iter_table, read_table, write_csv
+from routecert.readers.tables import Dialect, Table, iter_table, read_table, write_csv
 
 CLEAN = "name,value,ok\nNA,0.5,1\n01,1234.25,0\né,-2,1\n"
 VARIANTS = {
@@ -89,7 +92,144 @@ def test_formulas_are_written_as_text_and_read_back_unchanged(tmp_path):
     assert read_table(path).text("name").tolist() == ["=1+1", "@x"]
 
 
-@pytest.mark.parametrize(("other", "expected"), [("0,25", 8123), ("0.25", 8.123)])
-def test_column_of_doubtful_marks_follows_the_rest_of_the_file(tmp_path, other, expected):
-    (tmp_path / "t.csv").write_text(f"cost;share\n8.123;{other}\n950;{other}\n")
-    assert read_table(tmp_path / "t.csv").numbers("cost").tolist() == [expected, 950]
+def reading(tmp_path, content, **dialect):
+    try:
+        return read_table(saved(tmp_path, content), dialect=Dialect(**dialect)).numbers("x")[0]
+    except InputError as error:
+        return "doubt" if "--decimal" in str(error) else "fault"
+
+
+@pytest.mark.parametrize(
+    ("row", "alone", "by_point", "by_comma"),
+    [
+        ("1.240;7", "doubt", 1.24, 1240),
+        ("1.240;0,5", "doubt", 1.24, 1240),
+        ("1.240;0.5", 1.24, 1.24, 1240),
+        ("1,240;0,5", 1.24, 1240, 1.24),
+        ("1,240;0.5", "doubt", 1240, 1.24),
+        ("1.240,7", 1.24, 1.24, 1240),
+        ('1.240,"0,5"', "doubt", 1.24, 1240),
+        ('"1,240",0.5', 1240, 1240, 1.24),
+        ("0,5;0.5", 0.5, "fault", 0.5),
+        ("1 234,5;7", 1234.5, "fault", 1234.5),
+    ],
+)
+def test_other_cells_can_refuse_a_doubtful_number_and_never_change_it(
+    tmp_path, row, alone, by_point, by_comma
+):
+    content = f"x{';' if ';' in row else ','}y\n{row}\n"
+    readings = [reading(tmp_path, content, decimal=mark) for mark in (None, ".", ",")]
+    assert readings == [alone, by_point, by_comma]
+
+
+def test_order_of_rows_and_size_of_pieces_change_no_value(tmp_path):
+    random = np.random.default_rng(0)
+    spellings = [
+        "1.240",
+        "1,240",
+        "0.5",
+        "0,5",
+        "1.234,5",
+        "1,234.5",
+        "7",
+        "",
+        "NA",
+        "5%",
+        "high",
+        "TRUE",
+        "1e3",
+    ]
+
+    def values(rows, separator, size):
+        with (tmp_path / "t.csv").open("w", newline="") as file:
+            csv.writer(file, delimiter=separator).writerows([("id", "x", "y"), *rows])
+        found = {}
+        try:
+            for table in iter_table(tmp_path / "t.csv", ["id"], size):
+                x, faults = table.numbers_or_faults("x")
+                found |= {
+                    name: (str(x[row]), faults.get(row)) for row, name in enumerate(table.strings("id"))
+                }
+        except InputError:
+            return None
+        return found
+
+    n_read = 0
+    for separator in ",;\t" * 20:
+        few = random.choice(spellings, 3)
+        rows = [(f"r{row}", *random.choice(few, 2)) for row in range(6)]
+        expected = values(rows, separator, 100)
+        assert values(random.permutation(rows), separator, 2) == expected
+        n_read += expected is not None
+    assert 30 < n_read < 60
+
+
+def test_one_bad_cell_is_a_fault_of_its_row_alone(tmp_path):
+    table = read_table(saved(tmp_path, "id,x\na,1.5\nb,high\nc,\nd,inf\ne,TRUE\nf,false\n"))
+    values, faults = table.numbers_or_faults("x")
+    np.testing.assert_array_equal(values, [1.5, np.nan, np.nan, np.nan, 1, 0])
+    assert faults == {1: "x is 'high', which is not a number", 3: "x is 'inf', which is not a number"}
+
+
+def test_doubtful_separator_and_other_encodings_need_their_options(tmp_path):
+    path = saved(tmp_path, "a;b,c\n1;2,3\n")
+    with pytest.raises(InputError, match="--separator"):
+        read_table(path)
+    assert read_table(path, dialect=Dialect(separator=";")).columns == ("a", "b,c")
+    path = saved(tmp_path, "city\nМосква\n".encode("cp1251"))
+    assert read_table(path, dialect=Dialect(encoding="cp1251")).strings("city") == ["Москва"]
+    with pytest.raises(InputError, match="--encoding"):
+        read_table(path, dialect=Dialect(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_first_accent_may_come_late(tmp_path, encoding):
+    path = saved(tmp_path, ("a,b\n" + f"{'x' * 99},1\n" * 3000 + "Muñoz,2\n").encode(encoding))
+    assert read_table(path).strings("a")[-1] == "Muñoz"
+
+
+def test_cell_of_two_lines_may_cross_a_piece_and_a_repeated_header_is_no_row(tmp_path):
+    pieces = list(iter_table(saved(tmp_path, 'a,b\n1,x\n2,"y\nz"\na,b\n3,w\n'), rows=2))
+    assert [piece.strings("b") for piece in pieces] == [["x", "y\nz"], ["w"]]
+    assert pieces[1].where(0).endswith("line 6")
+
+
+def test_workbook_gzip_and_parquet_folder_read_like_the_clean_file(tmp_path):
+    frame = pd.DataFrame({"name": ["NA", "01", "é"], "value": [0.5, 1234.25, -2], "ok": [True, False, True]})
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"notes": ["none"]}).to_excel(book, sheet_name="Read me")
+        frame.to_excel(book, sheet_name="Cases", index=False, startrow=2, startcol=1)
+    for decimal in (None, ","):
+        assert_is_the_clean_table(
+            read_table(tmp_path / "t.xlsx", dialect=Dialect(sheet="Cases", decimal=decimal))
+        )
+    with pytest.raises(InputError, match=r"'Read me' \(--sheet"):
+        read_table(tmp_path / "t.xlsx", ["value"])
+    frame.to_csv(tmp_path / "t.csv.gz", index=False)
+    assert_is_the_clean_table(read_table(tmp_path / "t.csv.gz"))
+    frame.assign(site=["007", "007", "8"]).to_parquet(tmp_path / "parts", partition_cols=["site"])
+    parts = read_table(tmp_path / "parts", ["site"])
+    assert (parts.strings("site"), parts.numbers("value").tolist()) == (
+        ["007", "007", "8"],
+        [0.5, 1234.25, -2],
+    )
+
+
+def test_typed_columns_work_or_are_named():
+    columns = {
+        "count": pd.array([1, None], "Int64"),
+        "truth": pd.array([True, None], "boolean"),
+        "kind": pd.Categorical(["2.5", None]),
+        "day": pd.to_datetime(["2024-01-31", None]),
+    }
+    table = Table.from_arrow(pa.table(pd.DataFrame(columns)), "the frame")
+    assert [table.strings(name) for name in columns] == [
+        ["1", ""],
+        ["True", ""],
+        ["2.5", ""],
+        ["2024-01-31 00:00:00", ""],
+    ]
+    for name, first in (("count", 1), ("truth", 1), ("kind", 2.5)):
+        np.testing.assert_array_equal(table.numbers(name, allow_missing=True), [first, np.nan])
+    with pytest.raises(InputError, match="the frame row 1: day is '2024-01-31"):
+        table.numbers("day")

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from routecert.datamodules.benchmarks.clips import Clip, as_text, cached_clips, clip_cases, clips_of_folds
 from routecert.datamodules.case_set import NO_LABEL, CaseSet
-from routecert.datamodules.io.arrays import open_hdf5
 from routecert.datamodules.io.locating import find, given_folder, not_found
 from routecert.datamodules.io.safe_pickle import load_pickle
 from routecert.datamodules.unit_data import Sampling, UnitDataModule
 from routecert.errors import InputError
 from routecert.ranges import Count, check_ranges
+from routecert.readers.arrays import open_hdf5
 
 MULT, DIALOGUE_RNN = ("iemocap_data*.pkl",), ("IEMOCAP_features*.pkl",)
 MMIN_FEATURES = ("L/bert_large.h5", "A/comparE.h5", "V/denseface.h5")

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 
 from routecert.datamodules.benchmarks.clips import Clip, cached_clips, clip_cases, clips_of_folds
 from routecert.datamodules.case_set import NO_LABEL, CaseSet
-from routecert.datamodules.io.arrays import open_hdf5
 from routecert.datamodules.io.locating import find, given_folder, not_found
 from routecert.datamodules.io.safe_pickle import load_pickle
 from routecert.datamodules.roles.splitting import fold_named
 from routecert.datamodules.unit_data import Sampling, UnitDataModule
 from routecert.errors import InputError
 from routecert.ranges import Count, check_ranges
+from routecert.readers.arrays import open_hdf5
 from routecert.readers.tables import read_table
 
 PICKLES = ("aligned_50.pkl", "unaligned_50.pkl", "mosei_senti_data.pkl", "mosei_senti_data_noalign.pkl")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from routecert.datamodules.io.caching import check_fits_memory
 from routecert.errors import InputError
+from routecert.readers.arrays import check_fits_memory
 
 
 class _Dtype:

@@ -20,6 +20,7 @@ from routecert.datamodules.source_entries import check_entries, names_in
 from routecert.datamodules.unit_data import Sampling, UnitDataModule
 from routecert.errors import InputError
 from routecert.ranges import check_ranges
+from routecert.readers.dialect import Dialect
 from routecert.readers.names import merge_spellings
 from routecert.splits import FIRST_RULES
 from routecert.task import Source, SourceFormat, Task
@@ -30,7 +31,7 @@ Merge = Callable[[list[str], str], list[str]]
 
 
 class OwnData(UnitDataModule):
-    """A table (CSV or Parquet) with a row per case, or arrays (HDF5 or NPZ) whose first axis is the case."""
+    """A table (CSV, xlsx or Parquet) with a row per case, or arrays (HDF5, NPZ or MATLAB) of cases."""
 
     # Unset, it trains as one_unit does or is refused. So the two are one config, and name one run.
     TRAINS_AS: ClassVar[Mapping[str, str]] = {"identical_rows": "one_unit"}
@@ -49,9 +50,13 @@ class OwnData(UnitDataModule):
         categorical: list[str] | None = None,
         attributes: list[str] | None = None,
         identical_rows: IdenticalRows | None = None,
+        separator: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
         **kwargs: Any,
     ) -> None:
-        """Your own data. For HDF5 and NPZ, a column is an array.
+        """Your own data. In a file of arrays, a column is an array.
 
         Args:
             data_dir: The file itself, or a folder or zip archive that holds `file`.
@@ -68,6 +73,10 @@ class OwnData(UnitDataModule):
             identical_rows: Without `unit`, whether rows that agree in every source and the label are one
                 unit recorded twice, or separate units that happen to agree. Needed where over 2% of the
                 rows are repeats.
+            separator: The character between a table's cells, or tab, where the file leaves doubt.
+            decimal: Its decimal mark, . or , where the file leaves doubt.
+            encoding: Its encoding, unless that is UTF-8, UTF-16, UTF-32 or Windows-1252.
+            sheet: The workbook's sheet. The default is the first.
         """
         super().__init__(data_dir, **kwargs)
         entries = sources or []
@@ -76,6 +85,7 @@ class OwnData(UnitDataModule):
         self.file, self.classes, self.identical_rows = file, classes, identical_rows
         if not isinstance(label, str):
             raise InputError(f"data.label is {label!r}. Name the column that holds the class.")
+        self.dialect = Dialect(separator, decimal, encoding, sheet)
         self._sources = tuple(map(_source, entries))
         self.priced(Task(self._sources, ("classes", "come from the file")))
         fields = {"label": label, "unit": unit, "case_id": case_id, "fold": fold}
@@ -89,8 +99,12 @@ class OwnData(UnitDataModule):
     def read(self) -> CaseSet:
         path, layout = self._path(), self.layout
         # A dict's order is not part of a cache's key, and the sources' order must be.
-        options = [asdict(layout), list(layout.sources), _READER_VERSION]
-        cache = cached(self.cache_dir, "own", [path], options, partial(write_own_file, path, layout))
+        options = [asdict(layout), list(layout.sources), asdict(self.dialect), _READER_VERSION]
+        files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+        options.append([file.parent.relative_to(path).parts for file in files if file != path])
+        cache = cached(
+            self.cache_dir, "own", files, options, partial(write_own_file, path, layout, self.dialect)
+        )
         fields, formats = cache.fields, cache.facts["formats"]
         is_old_run = self.rules == FIRST_RULES
 
@@ -142,10 +156,12 @@ class OwnData(UnitDataModule):
         root = given_folder(self.data_dir or (self.file and "."), _REMEDY)
         if root.is_file() and root.suffix.lower() != ".zip":
             return root
+        if self.file is None and root.is_dir() and _holds_parts(root):
+            return root
         if self.file is None:
             raise not_found(root, "file that data.file names, as that is not set", _REMEDY)
         file = Path(self.file).expanduser()
-        if (root / file).is_file():
+        if (root / file).exists():
             return root / file
         # Without data_dir, searching the working folder could pick up a stranger of the same name.
         if self.data_dir is None:
@@ -153,6 +169,15 @@ class OwnData(UnitDataModule):
         if found := find(root, [glob.escape(self.file)], self.cache_dir, ()):
             return found
         raise not_found(root, self.file, _REMEDY)
+
+
+def _holds_parts(folder: Path) -> bool:
+    """Whether a folder is one Parquet table, and not just a folder with tables in it."""
+    return (
+        folder.suffix.lower() == ".parquet"
+        or any(folder.glob("*=*/*.parquet"))
+        or any(folder.glob("part*.parquet"))
+    )
 
 
 def _source(entry: Mapping[str, Any]) -> Source:

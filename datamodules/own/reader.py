@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from routecert.datamodules.case_set import BLOCK_BYTES, row_digests
-from routecert.datamodules.io.arrays import ArrayBlock, holds_arrays, load_array, open_arrays
 from routecert.datamodules.io.caching import CacheWriter, check_size
 from routecert.datamodules.own.layout import Layout
 from routecert.datamodules.roles.masking import as_patterns
 from routecert.errors import InputError
+from routecert.readers.arrays import ArrayBlock, holds_arrays, load_array, open_arrays
+from routecert.readers.containers import container_of
 from routecert.readers.names import canonical, plain
-from routecert.readers.tables import Table, iter_table
+from routecert.readers.tables import Dialect, Table, iter_table
 from routecert.task import MAX_CLASSES
 
 MAX_CATEGORIES = 1000
@@ -25,13 +26,13 @@ _CELLS_PER_BLOCK = 250_000
 _FOOTER = re.compile(r"```.*|((grand|sub) ?)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 
 
-def write_own_file(path: Path, layout: Layout, writer: CacheWriter) -> None:
+def write_own_file(path: Path, layout: Layout, dialect: Dialect, writer: CacheWriter) -> None:
     if not holds_arrays(path):
         required = [column for column in layout.columns if "*" not in column]
-        header = next(iter_table(path, required, rows=1)).columns
+        header = next(iter_table(path, required, 1, dialect)).columns
         n_rows, layout = _count_rows(path), layout.spelt_as_in(path, header)
         check_size(n_rows)
-        tables = iter_table(path, required, rows=max(1, _CELLS_PER_BLOCK // len(header)))
+        tables = iter_table(path, required, max(1, _CELLS_PER_BLOCK // len(header)), dialect)
         return _Copier(layout, writer).copy(tables, n_rows)
     with open_arrays(path) as stored:
         layout = layout.spelt_as_in(path, list(stored))
@@ -53,11 +54,13 @@ def write_own_file(path: Path, layout: Layout, writer: CacheWriter) -> None:
 
 def _count_rows(path: Path) -> int:
     """Quickly, and for text only roughly, so that a file beyond the limit is not parsed first."""
-    with path.open("rb") as file:
-        if file.read(4) == b"PAR1":
-            from pyarrow.parquet import read_metadata
+    if (container := container_of(path)) == "parquet":
+        from pyarrow.dataset import dataset
 
-            return int(read_metadata(path).num_rows)
+        return int(dataset(path).count_rows())
+    if container:
+        return 0
+    with path.open("rb") as file:
         return max(sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b"")) - 1, 0)
 
 
@@ -69,7 +72,7 @@ class _Copier:
         self.formats: dict[str, dict[str, Any]] = {}
 
     def copy(self, blocks: Iterable[Table | ArrayBlock], n_rows: int) -> None:
-        with tqdm(desc="Caching", total=n_rows, unit="case", delay=1) as progress:
+        with tqdm(desc="Caching", total=n_rows or None, unit="case", delay=1) as progress:
             for block in blocks:
                 self._append(block)
                 progress.update(len(block))
@@ -122,7 +125,7 @@ class _Copier:
         parts = [self._column(block, column) for column in columns]
         if len({part.shape[2:] for part in parts}) > 1:
             raise InputError(
-                f"Source {name!r} joins arrays that differ in their time axis: {', '.join(columns)}. "
+                f"Source {name!r} joins arrays that differ beyond their channels: {', '.join(columns)}. "
                 "Give each its own source."
             )
         values = np.concatenate(parts, axis=1)
@@ -168,13 +171,15 @@ def _name_hash(name: str) -> int:
 
 def _refuse_footer(table: Table, labels: Sequence[str]) -> None:
     """A spreadsheet's row of totals would pass for a case with no label."""
-    for row, first in enumerate(table.text(table.columns[0]).tolist()):
+    for row, first in enumerate(table.strings(table.columns[0])):
         if not labels[row] and _FOOTER.fullmatch(first):
             raise InputError(f"{table.where(row)} starts with {first!r}, and is no case. Remove it.")
 
 
 def _texts(block: Table | ArrayBlock, column: str) -> list[str]:
-    return [canonical(text) for text in block.text(column).tolist()]
+    texts = block.strings(column)
+    spelling = {text: canonical(text) for text in set(texts)}
+    return [spelling[text] for text in texts]
 
 
 def _encode(

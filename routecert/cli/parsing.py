@@ -1,10 +1,20 @@
 """The argument parser of the commands that take no training config."""
 
 import argparse
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from routecert.cli import COMMANDS
 from routecert.errors import InputError
+
+if TYPE_CHECKING:
+    from routecert.readers.dialect import Dialect
+
+_DIALECT_OPTIONS = {
+    "separator": "the character between cells, or tab",
+    "decimal": "the decimal mark, . or ,",
+    "encoding": "such as cp1251; UTF-8, UTF-16, UTF-32 and Windows-1252 need no naming",
+    "sheet": "the workbook's sheet (default: the first)",
+}
 
 
 class CommandParser(argparse.ArgumentParser):
@@ -18,3 +28,15 @@ class CommandParser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. `{self.prog} --help` lists the options.")
+
+
+def add_dialect_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("how a table was saved, where the file leaves doubt")
+    for name, text in _DIALECT_OPTIONS.items():
+        group.add_argument(f"--{name}", help=text)
+
+
+def dialect_of(options: argparse.Namespace) -> "Dialect":
+    from routecert.readers.dialect import Dialect  # commands that read no table need no pyarrow
+
+    return Dialect(**{name: getattr(options, name) for name in _DIALECT_OPTIONS})

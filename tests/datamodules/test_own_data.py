@@ -1,7 +1,9 @@
 import h5py
+import hdf5plugin
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
 import yaml
 
 from routecert.datamodules import OwnData
@@ -62,7 +64,12 @@ def test_every_file_type_and_block_size_gives_the_same_data(frame, load, tmp_pat
     np.savez(tmp_path / "a.npz", **arrays)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.update({**arrays, "ward": arrays["ward"].astype("S"), "label": arrays["label"].astype(float)})
-    for name in ("a.parquet", "a.npz", "a.h5"):
+    frame.to_csv(tmp_path / "a.csv.gz")
+    frame.to_excel(tmp_path / "a.xlsx")
+    (tmp_path / "parts").mkdir()
+    for start in (0, 100):
+        frame[start : start + 100].to_parquet(tmp_path / f"parts/part-{start}.parquet")
+    for name in ("a.parquet", "a.npz", "a.h5", "a.csv.gz", "a.xlsx", "parts"):
         assert OwnData(str(tmp_path / name), sources=SOURCES, categorical=["ward"]).splits == expected
     spreadsheet = OwnData(str(tmp_path / "a.txt"), sources=SOURCES, categorical=["ward"])
     np.testing.assert_equal(cases_of(spreadsheet), cases_of(load(frame)))
@@ -83,6 +90,31 @@ def test_arrays_become_vectors_and_series(tmp_path):
     cases = cases_of(data)
     np.testing.assert_allclose(cases["3"]["motion"], np.concatenate([arrays["x"][2], arrays["y"][2]]), 1e-6)
     assert cases["8"]["present"] == [True, False]
+
+
+def test_images_compressed_arrays_and_matlab_files_are_read(tmp_path):
+    arrays = {"x": np.random.default_rng(0).random((N, 2, 3, 4)), "label": np.arange(N) % 2}
+    with h5py.File(tmp_path / "blosc.h5", "w") as file, h5py.File(tmp_path / "new.mat", "w") as matlab:
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, **hdf5plugin.Blosc())
+            matlab[name] = np.atleast_2d(array.T)
+    scipy.io.savemat(tmp_path / "old.mat", arrays)
+    for name in ("blosc.h5", "new.mat", "old.mat"):
+        data = OwnData(str(tmp_path / name), sources=[{"name": "x"}])
+        assert (data.task.sources[0].format.kind, data.task.sources[0].format.shape) == ("image", (2, 3, 4))
+        np.testing.assert_allclose(cases_of(data)["8"]["x"], arrays["x"][7], 1e-6)
+
+
+def test_decimal_option_settles_a_doubtful_file(frame, tmp_path):
+    frame = pd.DataFrame({"x": [f"1.{row:03}" for row in range(N)], "label": frame.label})
+    frame.to_csv(tmp_path / "a.csv", sep=";", index=False)
+
+    def third(**options):
+        return cases_of(OwnData(str(tmp_path / "a.csv"), sources=[{"name": "x"}], **options))["3"]["x"]
+
+    assert [third(decimal="."), third(decimal=",")] == pytest.approx([1.002, 1002])
+    with pytest.raises(InputError, match=r"data\.decimal"):
+        third()
 
 
 def test_category_outside_the_reference_role_shapes_no_model(frame, load):
@@ -316,7 +348,7 @@ def test_limits_on_classes_and_cases(frame, load, monkeypatch):
     ("array", "message"),
     [
         (np.zeros(N - 1), "has 199 cases"),
-        (np.zeros((N, 2, 2, 2)), "has the shape"),
+        (np.zeros((N, 2, 2, 2, 2)), "has the shape"),
         (np.array([{}] * N), "Save it again"),
         (np.array(["a"] * N), "data.categorical"),
     ],
@@ -327,7 +359,7 @@ def test_bad_array_is_named(tmp_path, array, message):
         OwnData(str(tmp_path / "a.npz"), sources=[{"name": "x"}]).setup()
 
 
-@pytest.mark.parametrize("name", ["a.h5", "a.npz"])
+@pytest.mark.parametrize("name", ["a.h5", "a.npz", "a.mat"])
 def test_damaged_array_file_is_named(tmp_path, name):
     (tmp_path / name).write_bytes(b"\x89HDF")
     with pytest.raises(InputError, match=f"{name} is truncated"):

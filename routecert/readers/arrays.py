@@ -1,0 +1,157 @@
+"""Reads named arrays (HDF5, NPZ or MATLAB) in blocks of cases, which answer as a table does."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from routecert.errors import InputError
+
+
+@dataclass(frozen=True)
+class ArrayBlock:
+    """Some consecutive cases of arrays whose first axis is the case."""
+
+    path: Path
+    arrays: Mapping[str, Any]
+    rows: range
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def where(self, row: int) -> str:
+        return f"{self.path} index {self.rows[row]}"
+
+    def text(self, name: str) -> NDArray[np.str_]:
+        return np.array(self.strings(name), dtype=np.str_)
+
+    def strings(self, name: str) -> list[str]:
+        values = self._read(name)
+        if values.size != len(self):
+            raise InputError(
+                f"{name!r} of {self.path} is {self.arrays[name].shape}. Give one value per case."
+            )
+        texts = (v.decode("utf-8", "replace") if isinstance(v, bytes) else v for v in values.ravel().tolist())
+        return ["" if text != text else str(text).strip() for text in texts]
+
+    def numbers(self, name: str, allow_missing: bool = True) -> NDArray[Any]:
+        values = self._read(name)
+        if values.dtype.kind not in "biuf":
+            raise InputError(f"{name!r} of {self.path} is of type {values.dtype}, which is not a number.")
+        return values
+
+    def _read(self, name: str) -> NDArray[Any]:
+        try:
+            return np.asarray(self.arrays[name][self.rows.start : self.rows.stop])
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {name!r} of {self.path}: it is damaged, or compressed in an unknown way "
+                f"({error}). Restore it from a copy, or save it with gzip."
+            ) from None
+
+
+class _Transposed:
+    """MATLAB writes HDF5 with the axes in reverse."""
+
+    def __init__(self, stored: h5py.Dataset) -> None:
+        self.stored, self.shape = stored, stored.shape[::-1]
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __getitem__(self, cases: slice) -> Any:
+        return self.stored[..., cases].T
+
+
+@contextmanager
+def open_hdf5(path: Path) -> Iterator[h5py.File]:
+    import hdf5plugin  # noqa: F401  (importing it adds Blosc, Zstandard and other compressions)
+
+    try:
+        file = h5py.File(path, "r", locking=False)
+    except OSError as error:
+        raise InputError(f"{path} is truncated or is not HDF5 ({error}). Restore it from a copy.") from None
+    with file:
+        yield file
+
+
+def holds_arrays(path: Path) -> bool:
+    return path.suffix.lower() in (".h5", ".hdf5", ".npz", ".mat") or (path.is_file() and h5py.is_hdf5(path))
+
+
+@contextmanager
+def open_arrays(path: Path) -> Iterator[Mapping[str, Any]]:
+    """The arrays by name. Each is read when it is indexed, and for NPZ when it is looked up."""
+    if path.suffix.lower() == ".npz":
+        try:
+            with zipfile.ZipFile(path) as archive:
+                size = sum(member.file_size for member in archive.infolist())
+        except zipfile.BadZipFile as error:
+            raise InputError(
+                f"{path} is truncated or is not NPZ ({error}). Restore it from a copy."
+            ) from None
+        check_fits_memory(path, size, "Save the arrays as HDF5, which streams.")
+        with np.load(path, allow_pickle=False) as stored:
+            yield stored
+        return
+    is_matlab = path.suffix.lower() == ".mat"
+    if is_matlab and not h5py.is_hdf5(path):
+        yield _old_matlab(path)
+        return
+    with open_hdf5(path) as file:
+        names: list[str] = []
+        file.visit(names.append)
+        arrays = {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
+        lengths = {array.shape[:1] for array in arrays.values()}
+        if is_matlab and (len(lengths) > 1 or lengths == {(1,)}):
+            arrays = {name: _Transposed(array) for name, array in arrays.items()}
+        yield arrays
+
+
+def _old_matlab(path: Path) -> dict[str, Any]:
+    from scipy.io import loadmat
+
+    check_fits_memory(path, path.stat().st_size, "Save it with -v7.3, which streams.")
+    try:
+        arrays = {name: array for name, array in loadmat(path).items() if isinstance(array, np.ndarray)}
+    except Exception as error:  # scipy has no one type for a damaged file
+        raise InputError(f"{path} is truncated or is no MATLAB file ({error}). Save it again.") from None
+    # MATLAB has no arrays of one axis, so a value per case may come as a row.
+    lengths = {len(array) for array in arrays.values()}
+    is_row = {
+        name: array.shape == (1, array.size) and array.size in lengths for name, array in arrays.items()
+    }
+    return {name: array[0] if is_row[name] else array for name, array in arrays.items()}
+
+
+def load_array(path: Path, arrays: Mapping[str, Any], name: str) -> Any:
+    try:
+        array = arrays[name]
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"Cannot read {name!r} of {path} ({error}). Save it again, as numbers or fixed-width text."
+        ) from None
+    if not 1 <= len(array.shape) <= 4 or not all(array.shape):
+        raise InputError(
+            f"{name!r} of {path} has the shape {array.shape}. Give (cases,), (cases, features), "
+            "(cases, channels, time) or (cases, channels, height, width)."
+        )
+    return array
+
+
+def check_fits_memory(path: Path, n_bytes: int, remedy: str) -> None:
+    """For formats that can only be read whole."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else n_bytes
+    if n_bytes > memory:
+        raise InputError(
+            f"{path} must be read whole, and its {n_bytes / 1e9:.1f} GB exceed this machine's "
+            f"{memory / 1e9:.1f} GB of memory. {remedy}"
+        )
