@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from routecert.errors import InputError
 from routecert.store.files import read_json, write_json
@@ -32,6 +32,7 @@ class Population:
         unit: What a unit is called: patient, subject, speaker.
         starts: The distribution of initial masks in words. Deployment must match it.
         simulated: The data is generated.
+        all_cases: For `new_units`, the routed roles hold every case of their units.
     """
 
     kind: Literal["new_units", "these_units"] = "new_units"
@@ -39,6 +40,7 @@ class Population:
     unit: str = "unit"
     starts: str = "every case starts with nothing observed"
     simulated: bool = False
+    all_cases: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class SplitRecord(Stored):
                 )
         if repeat := first_repeat(cases := [case for ids in self.case_ids.values() for case in ids]):
             raise InputError(f"The case id {cases[repeat[0]]!r} occurs twice. Give each case its own id.")
-        for role in () if shared_units else POPULATION_ROLES:
+        for role in () if shared_units or self.population.all_cases else POPULATION_ROLES:
             if repeat := first_repeat(units := self.units.get(role, ())):
                 raise InputError(
                     f"The {unit} {units[repeat[0]]!r} has several cases in the {role} role, and they are not "
@@ -84,7 +86,14 @@ class SplitRecord(Stored):
 
 def rules_of(path: Path) -> int:
     """The rules by which a run's splits.json was dealt, or today's for a run that has none yet."""
-    return int(read_json(path).get("rules", FIRST_RULES)) if path.exists() else RULES
+    return rules_in(read_json(path)) if path.exists() else RULES
+
+
+def rules_in(stored: Mapping[str, Any]) -> int:
+    rules = stored.get("rules", FIRST_RULES)
+    if rules not in range(FIRST_RULES, RULES + 1):
+        raise InputError(f"It was made under rules {rules!r}, which this release lacks. Upgrade RouteCert.")
+    return int(rules)
 
 
 def rules_key(rules: int) -> dict[str, int]:

@@ -11,7 +11,8 @@ def test_names_are_printed_as_text_and_a_decline_says_why_and_what_it_lacks(caps
     assert "[/bold]:smile:" in shown
     assert "\x1b[2J" not in shown
     assert "\\x1b[2J declines: too few cases" in shown
-    assert "lacking: about 2." in shown
+    assert "It would take about 22 calibration cases here." in shown
+    assert "Adding cases to these until a pattern passes voids the guarantee" in shown
 
 
 def test_several_tries_get_a_warning(tmp_path, capsys):

@@ -1,25 +1,28 @@
 """The certificate: what is guaranteed, the evidence, and the rule that answers or declines."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from routecert.cases import PolicyRecord, RoutedCases
 from routecert.certify.cells import Cell, CellRule
-from routecert.certify.entries import MissEntry, PatternEntry, answered
+from routecert.certify.display import as_html, as_line
+from routecert.certify.entries import Bill, Counts, MissEntry, PatternEntry, answered
+from routecert.certify.metrics import cell_counts
 from routecert.certify.options import CertificationOptions
-from routecert.certify.outcomes import CellIndex
+from routecert.certify.outcomes import CellIndex, Outcomes
 from routecert.certify.routes import RouteKinds, outcomes_of
 from routecert.certify.statement import guarantee_of
 from routecert.certify.translation import cell_rule_of, certifier_of
 from routecert.errors import InputError
-from routecert.parts import is_class_path
-from routecert.splits import Population
+from routecert.parts import is_class_path, is_ours
+from routecert.readers.names import position_of
+from routecert.splits import RULES, Population, rules_in, rules_key
 from routecert.store.files import FORMAT_VERSION, read_json
 from routecert.store.formats import from_plain, to_plain
 from routecert.task import Task
@@ -44,7 +47,7 @@ class Decision:
     prediction_set: tuple[int, ...] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Certificate:
     """The result of `certify` or `certify_table`.
 
@@ -65,6 +68,9 @@ class Certificate:
         notes: What a reader should know besides.
         provenance: Hashes, seeds and versions.
         outside_guarantee: What a user's certifier stated, so that reading it needs none of their code.
+        rules: The edition of the rules that it was issued under, by which `verify` redoes it.
+        per_unit: Whether `one` or `all` of a unit's cases were tested, where units have several.
+        bill: The bounds on the mean cost and the answered share, if they were asked for.
     """
 
     options: CertificationOptions
@@ -82,6 +88,20 @@ class Certificate:
     notes: Sequence[str] = ()
     provenance: Mapping[str, Any] = field(default_factory=dict)
     outside_guarantee: Mapping[str, Any] | None = None
+    rules: int = RULES
+    per_unit: Literal["one", "all"] | None = None
+    bill: Bill | None = None
+
+    def __repr__(self) -> str:
+        return as_line(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+    def with_statement_kept(self) -> "Certificate":
+        """Keeps what a user's certifier states, once all else is known."""
+        is_outside = not is_ours(type(certifier_of(self.options)))
+        return replace(self, outside_guarantee=guarantee_of(self)) if is_outside else self
 
     @property
     def statement(self) -> str:
@@ -102,6 +122,13 @@ class Certificate:
 
     def answers(self, cases: RoutedCases) -> NDArray[np.bool_]:
         """Which of these cases are answered. The certified policy must have routed them."""
+        return answered(self.patterns, self._outcomes(cases))
+
+    def counts(self, cases: RoutedCases) -> list[Counts]:
+        """What becomes of these cases at each entry."""
+        return cell_counts(self.patterns, self._outcomes(cases))
+
+    def _outcomes(self, cases: RoutedCases) -> Outcomes:
         task = self._routed_task()
         if (cases.task.names, cases.task.classes) != (task.names, task.classes):
             raise InputError("These cases have other sources or classes than the certificate. Use its own.")
@@ -111,7 +138,7 @@ class Certificate:
                 "these cases. Pass the family's member at `policy_index`."
             )
         index = CellIndex(self.cell_rule, list(self._entries), (), task.classes, self.gives_sets)
-        return answered(self.patterns, outcomes_of(cases, RouteKinds.of(cases), index, self._starts))
+        return outcomes_of(cases, RouteKinds.of(cases), index, self._starts)
 
     def decide(self, start: int, terminal: int, probabilities: ArrayLike) -> Decision:
         """Answer or decline one case, given its patterns and its probability for each class."""
@@ -126,6 +153,8 @@ class Certificate:
         reason: str | None
         if not np.isfinite(values).all():
             reason = "the model gave no finite probabilities"
+            if self.policy is not None and "guard" in self.policy.settings:
+                reason += ", or the inputs failed the guard"
         elif entry is None:
             reason = "calibration never reached this pattern"
         elif entry.status == "declined":
@@ -148,19 +177,25 @@ class Certificate:
             raise InputError("This certificate is of routed cases. Use `decide`, which checks the start too.")
         if self.options.class_alpha and prediction is None:
             raise InputError("This certificate has a cutoff per predicted class. Pass the prediction too.")
+        if prediction is not None and prediction not in self._emitted_classes:
+            position = position_of(str(prediction), self._emitted_classes)
+            prediction = None if position is None else self._emitted_classes[position]
         entry = self._entry(self.cell_rule.of_text(pattern), prediction)
         return np.inf if entry is None else entry.lowest_probability
 
     def to_json(self) -> dict[str, Any]:
         entries = [entry.to_json(self._guarantee["kind"]) for entry in self.patterns]
         content = {"format_version": FORMAT_VERSION, "guarantee": self.guarantee, "patterns": entries}
-        return content | {name: to_plain(getattr(self, name)) for name in _STORED_FIELDS}
+        content |= {name: to_plain(getattr(self, name)) for name in _STORED_FIELDS}
+        later = {name: to_plain(getattr(self, name)) for name in _LATER_FIELDS if getattr(self, name)}
+        return content | later | rules_key(self.rules)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Certificate":
         outside = dict(stored["guarantee"]) if is_class_path(stored["options"]["kind"]) else None
         known = {name: stored[name] for name in ("patterns", *_STORED_FIELDS)}
-        return from_plain(cls, known | {"outside_guarantee": outside})
+        known |= {name: stored.get(name) for name in _LATER_FIELDS}
+        return from_plain(cls, known | {"outside_guarantee": outside, "rules": rules_in(stored)})
 
     @classmethod
     def load(cls, path: Path) -> "Certificate":
@@ -183,10 +218,14 @@ class Certificate:
         return {Cell(entry.pattern, entry.emitted_class): entry for entry in self.patterns}
 
     @cached_property
+    def _emitted_classes(self) -> list[str]:
+        return sorted({entry.emitted_class for entry in self.patterns if entry.emitted_class})
+
+    @cached_property
     def _guarantee(self) -> Mapping[str, Any]:
         if self.outside_guarantee is not None:
             return self.outside_guarantee
-        return guarantee_of(certifier_of(self.options), self.cell_rule, self.population)
+        return guarantee_of(self)
 
     @cached_property
     def _starts(self) -> frozenset[int]:
@@ -197,3 +236,4 @@ _STORED_FIELDS = (
     *("misses", "options", "population", "task", "policy", "evaluation", "unseen", "calibration", "starts"),
     *("policy_index", "family", "notes", "provenance"),
 )
+_LATER_FIELDS = ("per_unit", "bill")  # written only when set

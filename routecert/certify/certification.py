@@ -9,36 +9,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routecert.cases import NO_TARGET, RoutedCases
-from routecert.certify import families
+from routecert.certify.assembly import assemble
+from routecert.certify.bounds import error_free_cases
 from routecert.certify.cells import CellRule
 from routecert.certify.certificate import Certificate
-from routecert.certify.certifiers.base import Certifier
 from routecert.certify.entries import PatternEntry
-from routecert.certify.families import Candidate
 from routecert.certify.independence import check_independence
-from routecert.certify.metrics import calibration_metrics, cell_counts, evaluation_metrics
 from routecert.certify.options import CertificationOptions
-from routecert.certify.outcomes import CellIndex, Outcomes, PolicyOutcomes
-from routecert.certify.procedures.audit import audit_cells
+from routecert.certify.outcomes import CellIndex
 from routecert.certify.routes import RouteKinds, outcomes_of
-from routecert.certify.statement import guarantee_of
-from routecert.certify.translation import FAMILY_RULES, cell_rule_of, certifier_of
+from routecert.certify.sampling import at_prevalence, with_units
+from routecert.certify.translation import cell_rule_of, certifier_of
 from routecert.errors import InputError
-from routecert.parts import is_ours
-from routecert.splits import ROUTED_ROLES, Population
+from routecert.splits import ROUTED_ROLES, RULES
 from routecert.task import Task
 
 _EVIDENCE = ("tuning", "calibration", "audit")
 _SURELY_SEEN = 20  # a start that is expected this often in calibration, and absent, is another population's
 
 
-def certify(family: Sequence[RoutedCases], options: CertificationOptions) -> Certificate:
+def certify(
+    family: Sequence[RoutedCases], options: CertificationOptions, *, rules: int = RULES
+) -> Certificate:
     """Certify one policy, or choose and certify one of a family.
 
     Args:
         family: The same cases as each policy routed them, in an order fixed in advance. The evaluation
-            and unseen roles feed reported metrics only.
+            role feeds the bill and reported metrics only, and the unseen role metrics.
         options: The guarantee to certify.
+        rules: An earlier edition of the rules, to redo a certificate that was issued under it.
     """
     first = family[0]
     rows: dict[str, NDArray[np.int64]] = {role: np.flatnonzero(first.role == role) for role in ROUTED_ROLES}
@@ -46,24 +45,20 @@ def certify(family: Sequence[RoutedCases], options: CertificationOptions) -> Cer
     certifier, cell_rule = certifier_of(options), cell_rule_of(options, first.task)
     starts = _covered_starts(first, cell_rule, rows)
     routes = [RouteKinds.of(cases) for cases in family]
-    index = _index(first.task, cell_rule, routes, starts, certifier.kind == "cov")
+    index = replace(_index(first.task, cell_rule, routes, starts, certifier.kind == "cov"), rules=rules)
     outcomes = [outcomes_of(*member, index, starts) for member in zip(family, routes, strict=True)]
-    tuning, calibration, audit = (rows[role] for role in _EVIDENCE)
-    members = [
-        PolicyOutcomes(own.take(tuning), own.take(calibration), own.take(audit), cases.policy.answer_cutoff)
-        for own, cases in zip(outcomes, family, strict=True)
-    ]
-    tried = FAMILY_RULES[options.family](certifier, index, members)
-    chosen = tried[families.choose(options, [(c.answered_fraction, c.mean_cost) for c in tried])]
-    evaluation, unseen = (outcomes[chosen.position].take(rows[role]) for role in ("evaluation", "unseen"))
-    certificate = assemble(
-        certifier, index, members[chosen.position], chosen, first.population, evaluation, unseen
-    )
+    roles = {role: [own.take(of_role) for own in outcomes] for role, of_role in rows.items()}
+    if options.per_unit and first.population.kind == "new_units":
+        roles = {role: with_units(roles[role], first.unit[rows[role]], options.seed) for role in roles}
+    cutoffs = [cases.policy.answer_cutoff for cases in family]
+    certificate, tried = assemble(index, roles, cutoffs, first.population, first.task.full_cost)
+    notes = _uncovered_note(len(rows["calibration"]) - sum(starts.values()))
+    notes += _units_note(first, rows["calibration"], options) if options.per_unit else []
     return replace(
         certificate,
         patterns=_with_every_stage(certificate.patterns, first.task, cell_rule),
         task=first.task,
-        policy=family[chosen.position].policy,
+        policy=family[certificate.policy_index].policy,
         family=[
             {
                 "policy": family[candidate.position].policy.name,
@@ -73,51 +68,23 @@ def certify(family: Sequence[RoutedCases], options: CertificationOptions) -> Cer
             for candidate in tried
         ],
         starts={first.task.pattern_name(start): count for start, count in starts.items()},
-        notes=[*certificate.notes, *_uncovered_note(len(rows["calibration"]) - sum(starts.values()))],
-    )
+        notes=[*certificate.notes, *notes],
+    ).with_statement_kept()
 
 
-def assemble(
-    certifier: Certifier,
-    index: CellIndex,
-    member: PolicyOutcomes,
-    chosen: Candidate,
-    population: Population,
-    evaluation: Outcomes,
-    unseen: Outcomes,
-) -> Certificate:
-    """Audit the chosen candidate if asked, and add the reported metrics."""
-    options, verdicts = index.options, chosen.verdicts
-    if options.audit_cap is not None:
-        verdicts = audit_cells(index, verdicts, member.audit, certifier.tests_once)
-    entries, listed = verdicts.entries, set(index.cell_rule.listed())
-    shown = [
-        replace(entry, evaluation=counts)
-        for cell, (entry, counts) in enumerate(zip(entries, cell_counts(entries, evaluation), strict=True))
-        if member.calibration.n_routed(cell) or member.tuning.n_routed(cell) or entry.pattern in listed
-    ]
-    notes = []
-    if options.max_cost is not None and chosen.mean_cost > options.max_cost:
-        notes.append(f"The policy costs more than the aim of {options.max_cost}. It came nearest.")
-    if options.min_answered is not None and chosen.answered_fraction < options.min_answered:
-        notes.append(f"The policy answers less than the aim of {options.min_answered}. It came nearest.")
-    if failed := int(np.isnan(member.calibration.confidence).sum()):
-        notes.append(
-            f"The model gave no finite confidence for {failed} calibration cases. Such cases decline."
-        )
-    stated = None if is_ours(type(certifier)) else guarantee_of(certifier, index.cell_rule, population)
-    return Certificate(
-        options,
-        population,
-        shown,
-        verdicts.misses,
-        calibration_metrics(index, entries, member.calibration),
-        evaluation_metrics(index, entries, evaluation),
-        evaluation_metrics(index, entries, unseen) if len(unseen) else None,
-        policy_index=chosen.position,
-        notes=notes,
-        outside_guarantee=stated,
-    )
+def independent_sample(cases: RoutedCases, options: CertificationOptions) -> RoutedCases:
+    """Of one role's cases, those that stand for the population one by one, as a binomial test needs."""
+    by_unit = options.per_unit and cases.population.kind == "new_units"
+    if not (by_unit or options.prevalence):
+        return cases
+    routes, starts = RouteKinds.of(cases), dict.fromkeys(cases.start.tolist(), 0)
+    index = _index(cases.task, cell_rule_of(options, cases.task), [routes], starts, gives_sets=False)
+    outcomes, rows = outcomes_of(cases, routes, index, starts), np.arange(len(cases))
+    if by_unit:
+        rows = rows[with_units([outcomes], cases.unit, options.seed)[0].picked]
+    if options.prevalence:
+        rows = rows[at_prevalence([outcomes.take(rows)], index.classes, options.prevalence, options.seed)]
+    return cases.take(np.sort(rows))
 
 
 def _index(
@@ -178,6 +145,24 @@ def _uncovered_note(n_cases: int) -> list[str]:
     return [f"{n_cases} calibration cases have a start that no tuning case has, and decline."] * (n_cases > 0)
 
 
+def _units_note(
+    cases: RoutedCases, calibration: NDArray[np.int64], options: CertificationOptions
+) -> list[str]:
+    """Why new units were asked for, and are not covered."""
+    word, n_units = cases.population.unit, len(np.unique(cases.unit[calibration]))
+    fewest = error_free_cases(
+        max([options.alpha, *options.class_alpha.values()]), options.spendable(options.delta)
+    )
+    if n_units < fewest:
+        return [
+            f"There are too few {word}s to certify new ones: calibration has {n_units}, and no test passes "
+            f"with under {fewest}."
+        ]
+    if cases.population.kind == "these_units" and options.tests_all_cases:
+        return [f"per_unit all covers new {word}s only where data.population is new_units."]
+    return []
+
+
 def _check(
     family: Sequence[RoutedCases], options: CertificationOptions, rows: Mapping[str, NDArray[np.int64]]
 ) -> None:
@@ -199,9 +184,12 @@ def _check(
                 f"The policies {first.policy.name!r} and {other.policy.name!r} routed different cases. "
                 "Route the same cases, in the same order, with every policy of the family."
             )
-    check_independence(first, {role: rows[role] for role in _EVIDENCE})
+    evidence = _EVIDENCE if options.bill_delta is None else (*_EVIDENCE, "evaluation")
+    check_independence(first, {role: rows[role] for role in evidence}, by_unit=bool(options.per_unit))
+    if options.bill_delta is not None and any(c.cost.max() > c.task.full_cost * (1 + 1e-9) for c in family):
+        raise InputError("A case costs more than all sources together, so no bill holds. Correct the costs.")
     needs = [("calibration", options.target)]
-    needs += [("calibration", "label")] if options.miss_cap else []
+    needs += [("calibration", "label")] if options.needs_labels else []
     needs += [] if options.audit_cap is None else [("audit", "reference"), ("audit", "label")]
     for role, target in needs:
         if lacking := int((getattr(first, target)[rows[role]] == NO_TARGET).sum()):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routecert.certify.outcomes import Outcomes
-from routecert.certify.procedures.ladders import MARGIN
+from routecert.certify.procedures.ladders import MARGIN, Rung
 from routecert.store.formats import from_plain, to_plain
 
 _RISK_ONLY = ("cutoff", "level", "risk_bound", "audit")
@@ -51,9 +51,9 @@ class PatternEntry:
         n_answered: The answers in the test that passed.
         n_errors: The errors among them.
         level: That test's share of δ.
-        risk_bound: Its Clopper–Pearson bound. Where calibration chose the cutoff, what is guaranteed is
-            `alpha` and not this.
-        n_missing: About how many more calibration cases must end here, where more would help.
+        risk_bound: Its bound, by Clopper–Pearson or by betting on units. Where calibration chose the cutoff,
+            what is guaranteed is `alpha` and not this.
+        n_missing: About how many more cases a fresh calibration would need here, where more would help.
         audit: The audit's result, where there was one.
         evaluation: Counts on the evaluation role.
     """
@@ -84,6 +84,12 @@ class PatternEntry:
         if self.threshold is not None:
             return 1 - self.threshold - MARGIN
         return np.inf if self.cutoff is None else self.cutoff
+
+    def certified(self, test: Rung, risk_bound: float) -> "PatternEntry":
+        counts: dict[str, Any] = {"n_answered": test.n_answered, "n_errors": test.n_errors}
+        return replace(
+            self, status="certified", cutoff=test.cutoff, level=test.level, risk_bound=risk_bound, **counts
+        )
 
     def declined(self, reason: str, n_missing: int | None = None) -> "PatternEntry":
         cleared: dict[str, Any] = dict.fromkeys(("cutoff", "threshold", "risk_bound"))
@@ -119,6 +125,24 @@ class MissEntry:
     n_cases: int
     n_missed: int
     level: float
+
+
+@dataclass(frozen=True)
+class Bill:
+    """What the certified policy costs and answers, bounded on the evaluation role.
+
+    Attributes:
+        delta: The chance, over the evaluation cases, that either bound is false.
+        cost_bound: The mean cost is at most this. Declined cases pay too. None where costs are not known.
+        answered_bound: At least this share of cases is answered.
+        n_cases, n_units: What the bounds rest on.
+    """
+
+    delta: float
+    cost_bound: float | None
+    answered_bound: float
+    n_cases: int
+    n_units: int
 
 
 @dataclass(frozen=True)

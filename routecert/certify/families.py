@@ -7,9 +7,10 @@ import numpy as np
 
 from routecert.certify.bounds import error_free_cases
 from routecert.certify.certifiers.base import Certifier
+from routecert.certify.draws import Purpose, Rows, divided, shuffled
 from routecert.certify.entries import PatternEntry, Verdicts, answered
 from routecert.certify.options import CertificationOptions
-from routecert.certify.outcomes import CellIndex, PolicyOutcomes, random_division
+from routecert.certify.outcomes import CellIndex, PolicyOutcomes
 from routecert.certify.procedures.claims import Claim, blank_entry, fix_claim, outside_claim
 from routecert.certify.procedures.ladders import Ladder, best_single, climb
 from routecert.certify.procedures.verdicts import judge
@@ -42,12 +43,12 @@ FamilyRule = Callable[[Certifier, CellIndex, Sequence[PolicyOutcomes]], list[Can
 
 def _candidate(members: Sequence[PolicyOutcomes], position: int, verdicts: Verdicts) -> Candidate:
     calibration = members[position].calibration
-    share = answered(verdicts.entries, calibration).mean()
-    return Candidate(position, verdicts, float(share), float(calibration.cost.mean()))
+    share = calibration.mean(answered(verdicts.entries, calibration))
+    return Candidate(position, verdicts, share, calibration.mean(calibration.cost))
 
 
 def all_at_once(certifier: Certifier, index: CellIndex, members: Sequence[PolicyOutcomes]) -> list[Candidate]:
-    claim = fix_claim(index, [m.tuning for m in members], len(members[0].calibration), ways=len(members))
+    claim = fix_claim(index, [m.tuning for m in members], members[0].calibration.n_units, ways=len(members))
     return [
         _candidate(members, i, certifier.certify(index, member, claim)) for i, member in enumerate(members)
     ]
@@ -61,18 +62,18 @@ def in_sequence(certifier: Certifier, index: CellIndex, members: Sequence[Policy
 
 def _walk(index: CellIndex, members: Sequence[PolicyOutcomes], claim: Claim, cell: int) -> list[PatternEntry]:
     """One cell's entry under each policy. The first failure ends the walk."""
-    entries, failed = [], None
+    entries, failed, level = [], None, claim.level_of(cell)
     for position, member in enumerate(members):
-        entry = blank_entry(index, cell, member.calibration, claim.level)
+        entry = blank_entry(index, cell, member.calibration, level)
         if cell not in claim.cells:
             entry = outside_claim(index, entry, claim)
         elif failed is not None:
             entry = entry.declined(f"the sequence stopped at policy {failed + 1}, which failed here")
-        elif (ladder := _planned_test(member, cell, entry.alpha, claim.level)) is None:
+        elif (ladder := _planned_test(member, cell, entry.alpha, level)) is None:
             entry = entry.declined("left out of the sequence: too few tuning cases are answered here")
         else:
             sample = member.calibration.sample(cell)
-            entry = judge(entry, climb(ladder, sample, entry.alpha, claim.level), sample)
+            entry = judge(entry, climb(ladder, sample, entry.alpha, level), sample)
             failed = None if entry.status == "certified" else position
         entries.append(entry)
     return entries
@@ -93,45 +94,42 @@ def _planned_test(member: PolicyOutcomes, cell: int, alpha: float, level: float)
 def select_then_certify(
     certifier: Certifier, index: CellIndex, members: Sequence[PolicyOutcomes]
 ) -> list[Candidate]:
-    options = index.options
-    _, tested = random_division(len(members[0].calibration), options.selection_fraction, options.seed, 2)
+    _, tested = divided(_shuffled(index, members), index.options.selection_fraction)
     return [_select_without(certifier, index, members, tested, ways=1)]
 
 
 def by_fold(certifier: Certifier, index: CellIndex, members: Sequence[PolicyOutcomes]) -> list[Candidate]:
     options = index.options
-    _, shuffled = random_division(len(members[0].calibration), 0, options.seed, 2)
-    folds = np.array_split(shuffled, options.folds)
+    folds = np.array_split(_shuffled(index, members), options.folds)
     return [_select_without(certifier, index, members, fold, ways=options.folds) for fold in folds]
 
 
+def _shuffled(index: CellIndex, members: Sequence[PolicyOutcomes]) -> Rows:
+    return shuffled([m.calibration for m in members], index.options.seed, Purpose.SELECTION, index.rules)
+
+
 def _select_without(
-    certifier: Certifier, index: CellIndex, members: Sequence[PolicyOutcomes], tested: np.ndarray, ways: int
+    certifier: Certifier, index: CellIndex, members: Sequence[PolicyOutcomes], tested: Rows, ways: int
 ) -> Candidate:
     """Select a policy on every case but the `tested` rows of calibration, and certify it on those."""
     free = np.ones(len(members[0].calibration), dtype=np.bool_)
     free[tested] = False
-    divided = [
-        replace(m, tuning=m.tuning.joined(m.calibration.take(free)), calibration=m.calibration.take(~free))
-        for m in members
-    ]
-    claims = [fix_claim(index, [member.tuning], len(tested), ways) for member in divided]
-    best = choose(
-        index.options, [_prospect(certifier, index, *pair) for pair in zip(divided, claims, strict=True)]
-    )
-    return _candidate(members, best, certifier.certify(index, divided[best], claims[best]))
-
-
-def _prospect(
-    certifier: Certifier, index: CellIndex, member: PolicyOutcomes, claim: Claim
-) -> tuple[float, float]:
-    """The share that a policy is likely to answer, and its mean cost, judged by its tuning cases."""
-    n_guides, answers = max(len(member.tuning), 1), 0.0
-    for cell in claim.cells:
-        guide = member.tuning.sample(cell)
-        share = len(guide) / n_guides
-        size = round(share * len(member.calibration))
-        answers += share * certifier.expected_share(
-            guide, size, index.alpha(cell), claim.level, member.answer_cutoff
+    parted = [
+        replace(
+            member,
+            tuning=member.tuning.joined(member.calibration.take(free)),
+            calibration=member.calibration.take(~free),
+            undivided=member.calibration,
         )
-    return answers, float(member.tuning.cost.sum()) / n_guides
+        for member in members
+    ]
+    claims = [fix_claim(index, [member.tuning], len(tested), ways) for member in parted]
+    prospects = [
+        (
+            certifier.expected_answers(index, member, claim),
+            np.nan_to_num(member.tuning.mean(member.tuning.cost)),
+        )
+        for member, claim in zip(parted, claims, strict=True)
+    ]
+    best = choose(index.options, prospects)
+    return _candidate(members, best, certifier.certify(index, parted[best], claims[best]))

@@ -18,8 +18,8 @@ def first_shared(names: NDArray[np.str_], others: NDArray[np.str_]) -> int | Non
     return next((row for row, name in enumerate(own) if name in shared), None) if shared else None
 
 
-def check_independence(cases: RoutedCases, rows: Mapping[str, NDArray[np.int64]]) -> None:
-    """Check the roles that a certificate rests on, given the rows of each."""
+def check_independence(cases: RoutedCases, rows: Mapping[str, NDArray[np.int64]], by_unit: bool) -> None:
+    """Check the roles that a certificate rests on, given the rows of each. `by_unit` lets units repeat."""
     word, new_units = cases.population.unit, cases.population.kind == "new_units"
     ids = cases.case_id[np.concatenate(list(rows.values()))]
     if repeat := first_repeat(ids.tolist()):
@@ -28,11 +28,12 @@ def check_independence(cases: RoutedCases, rows: Mapping[str, NDArray[np.int64]]
             "once. Give each case one row and one role."
         )
     units = {role: cases.unit[of_role] for role, of_role in rows.items()}
-    for role in ("calibration", "audit") if new_units else ():
+    for role in [role for role in rows if role != "tuning"] if new_units and not by_unit else ():
         if repeat := first_repeat(units[role].tolist()):
             raise InputError(
                 f"The {word} {str(units[role][repeat[0]])!r} has several cases in the {role} role, and they "
-                f"are not independent. Keep one case per {word}, or certify for these {word}s only."
+                f"are not independent. Keep one case per {word}, set certification.per_unit, or certify for "
+                f"these {word}s only."
             )
     for first, second in combinations(units, 2):
         if (new_units or "tuning" in (first, second)) and (

@@ -15,27 +15,30 @@ def evaluation_metrics(index: CellIndex, entries: Sequence[PatternEntry], cases:
     """Risks are over the answers that have a target, and the worst is of a terminal pattern, not a cell."""
     answers, has_target = answered(entries, cases), cases.target != NO_TARGET
     judged, errors = answers & has_target, answers & cases.wrong
-    per_pattern = np.bincount(cases.pattern[judged])
-    risks = np.bincount(cases.pattern[errors], minlength=len(per_pattern)) / np.maximum(per_pattern, 1)
+    per_pattern, wrong = (_weight_by_pattern(index, cases, rows) for rows in (judged, errors))
+    risks = wrong[per_pattern > 0] / per_pattern[per_pattern > 0]
     task = index.cell_rule.task
     metrics: dict[str, Any] = {
         "n_cases": len(cases),
-        "answered_fraction": _mean(answers),
-        "selective_risk": _mean(errors[judged]),
+        "answered_fraction": _mean(cases, answers),
+        "selective_risk": _mean(cases, errors, judged),
         "worst_pattern_risk": float(risks.max()) if len(risks) else None,
-        "mean_cost": _mean(cases.cost),
+        "mean_cost": _mean(cases, cases.cost),
         "full_cost": task and task.full_cost,
     }
     if index.gives_sets:
         lowest = lowest_probabilities(entries, cases)
         full_set = np.isinf(lowest) | np.isnan(cases.confidence)
-        metrics["coverage"] = _mean((full_set | (cases.target_probability >= lowest))[has_target])
+        metrics["coverage"] = _mean(cases, full_set | (cases.target_probability >= lowest), has_target)
     if index.options.audit_cap is not None:
-        metrics["label_risk"] = _mean((cases.prediction != cases.label)[answers & (cases.label != NO_TARGET)])
+        metrics["label_risk"] = _mean(
+            cases, cases.prediction != cases.label, answers & (cases.label != NO_TARGET)
+        )
     if index.options.miss_cap:
         missed = answers & (cases.prediction != cases.label)
         metrics["missed"] = {
-            name: _mean(missed[cases.label == index.classes.index(name)]) for name in index.options.miss_cap
+            name: _mean(cases, missed, cases.label == index.classes.index(name))
+            for name in index.options.miss_cap
         }
     return metrics
 
@@ -48,15 +51,22 @@ def cell_counts(entries: Sequence[PatternEntry], cases: Outcomes) -> list[Counts
 
 
 def calibration_metrics(index: CellIndex, entries: Sequence[PatternEntry], cases: Outcomes) -> dict[str, Any]:
-    mix = np.bincount(cases.pattern).tolist()
+    mix = np.bincount(cases.pattern[cases.picked]).tolist()  # the monitor needs independent cases
     return {
         "n_cases": len(cases),
-        "answered_fraction": _mean(answered(entries, cases)),
-        "mean_cost": _mean(cases.cost),
+        **({"n_units": cases.n_units} if cases.n_units < len(cases) else {}),
+        "answered_fraction": _mean(cases, answered(entries, cases)),
+        "mean_cost": _mean(cases, cases.cost),
         "patterns": {name: count for name, count in zip(index.patterns, mix, strict=False) if count},
     }
 
 
-def _mean(values: NDArray[Any]) -> float | None:
-    mean = float(values.mean()) if len(values) else np.nan
+def _weight_by_pattern(index: CellIndex, cases: Outcomes, rows: NDArray[np.bool_]) -> NDArray[Any]:
+    patterns, weights = cases.pattern[rows], cases.weight[rows]
+    order = np.argsort(weights, kind="stable")
+    return np.bincount(patterns[order], weights[order], minlength=len(index.patterns))
+
+
+def _mean(cases: Outcomes, values: NDArray[Any], among: NDArray[np.bool_] | None = None) -> float | None:
+    mean = cases.mean(values, among)
     return mean if np.isfinite(mean) else None

@@ -13,7 +13,10 @@ from routecert.store.formats import Stored, to_plain
 from routecert.task import Task
 
 KINDS = ("risk", "cov")
+BY_CLASS = ("class_alpha", "miss_cap", "prevalence")  # the options whose keys are classes
 StartCount = Annotated[int, Range(ge=1, le=5)]
+LookCount = Annotated[int, Range(ge=1, le=1000)]
+REDRAW_CHANCE = 0.01  # that a sample at a stated prevalence wants more of a class than there are
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,18 @@ class CertificationOptions(Stored):
         max_cost: Deploy the policy with the most answers within this mean cost.
         min_answered: Deploy the cheapest policy that answers this share of cases.
         seed: Seeds every random division of the calibration cases.
+        per_unit: For units with several cases, as in a random case of a new patient. `one` tests one random
+            case of each, `all` tests every case by betting on units, and `auto` takes whichever answers more
+            on the tuning cases. If null, calibration must already hold one case per unit.
+        delta_shares: How a simultaneous claim shares δ among patterns: `equal`, or `by_size` of the tuning
+            cases that reach them.
+        looks: How many times you may add calibration cases and certify, declared before the first time.
+            Each look gets δ / `looks`.
+        prevalence: The share of true classes in deployment, such as {MI: 0.4}, where it is not calibration's.
+            Classes that are not named share the rest as they do in calibration.
+        bill_delta: Also bound the mean cost and the answered share, on the evaluation role. This is the
+            chance that either bound is false. It adds to `delta`.
+        cost_limit: For the bill of a table, the most that one case can cost.
         init_args: The options of your own certifier.
     """
 
@@ -77,14 +92,20 @@ class CertificationOptions(Stored):
     audit_delta: Share = 0.05
     family: Literal["none", "simultaneous", "sequential", "select", "kfold"] = "none"
     selection_fraction: BelowOne = 0.2
-    folds: Annotated[int, Range(ge=2)] = 3
+    folds: Annotated[int, Range(ge=2, le=1000)] = 3
     max_cost: NotNegative | None = None
     min_answered: AboveZeroToOne | None = None
     seed: Whole = 0
     init_args: dict[str, Any] = field(default_factory=dict)
+    per_unit: Literal["one", "all", "auto"] | None = None
+    delta_shares: Literal["equal", "by_size"] = "equal"
+    looks: LookCount = 1
+    prevalence: dict[str, Share] = field(default_factory=dict)
+    bill_delta: Share | None = None
+    cost_limit: NotNegative | None = None
 
     def __post_init__(self) -> None:
-        for name in ("class_alpha", "miss_cap"):  # YAML reads the class name 1 as a number
+        for name in BY_CLASS:  # YAML reads the class name 1 as a number
             object.__setattr__(self, name, {str(key): cap for key, cap in getattr(self, name).items()})
         check_ranges("certification.", CertificationOptions, vars(self))
         check_name("certification.kind", self.kind, KINDS)
@@ -111,6 +132,32 @@ class CertificationOptions(Stored):
     def is_simultaneous(self) -> bool:
         return self.covers_all_patterns or self.family in ("simultaneous", "sequential")
 
+    @property
+    def divides_calibration(self) -> bool:
+        return self.test == "split" or self.family in ("select", "kfold")
+
+    @property
+    def tests_all_cases(self) -> bool:
+        return self.per_unit == "all"
+
+    @property
+    def may_test_all_cases(self) -> bool:
+        """Whether every case of a held-out unit is worth routing."""
+        return self.per_unit in ("all", "auto") and not self._against_betting()
+
+    @property
+    def shares_delta_by_size(self) -> bool:
+        return self.delta_shares == "by_size"
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether calibration cases need their true class, whatever the target."""
+        return bool(self.miss_cap or self.prevalence)
+
+    def spendable(self, delta: float) -> float:
+        """What the tests of one look may spend of a δ."""
+        return delta / self.looks * (1 - REDRAW_CHANCE if self.prevalence else 1)
+
     def alpha_of(self, emitted_class: str | None) -> float:
         return self.alpha if emitted_class is None else self.class_alpha.get(emitted_class, self.alpha)
 
@@ -122,6 +169,8 @@ class CertificationOptions(Stored):
             raise InputError("certification.cell_map names a pattern twice. Put each pattern in one cell.")
         for name in self.patterns if self.cells == "pattern" else ():
             task.parse_pattern(name)
+        if self.cost_limit is not None:
+            raise InputError("certification.cost_limit is for tables. Drop it: the sources' costs give it.")
         if n_policies > 1 and self.family == "none":
             raise InputError(
                 f"Letting calibration choose among {n_policies} policies voids a plain certificate. Set "
@@ -138,13 +187,26 @@ class CertificationOptions(Stored):
             )
 
     def check_classes(self, classes: Collection[str]) -> None:
-        for option in ("class_alpha", "miss_cap"):
+        for option in BY_CLASS:
             for name in getattr(self, option):
                 if name not in classes:
                     raise InputError(
                         f"The option {option} names {name!r}, which is no class. "
                         f"Choose from {', '.join(classes)}."
                     )
+        if len(self.prevalence) == len(classes) > 0 and (total := sum(self.prevalence.values())) < 1 - 1e-9:
+            raise InputError(f"The option prevalence names every class, and adds up to {total:g}. Make it 1.")
+
+    def _against_betting(self) -> str | None:
+        """An option that needs independent cases, if there is one."""
+        needs_cases = {
+            f"kind {self.kind}": self.kind != "risk",
+            "test split": self.test == "split",
+            "cells global_cutoff": self.cells == "global_cutoff",
+            f"family {self.family}": self.family not in ("none", "simultaneous"),
+            "prevalence": bool(self.prevalence),
+        }
+        return next((name for name, used in needs_cases.items() if used), None)
 
     def _check_combination(self) -> None:
         risk_only = {
@@ -153,6 +215,8 @@ class CertificationOptions(Stored):
             "miss_cap": bool(self.miss_cap),
             "audit_cap": self.audit_cap is not None,
             "family": self.family != "none",
+            "looks": self.looks > 1,
+            "prevalence": bool(self.prevalence),
         }
         for name in (name for name, used in risk_only.items() if used):
             if self.kind == "cov":
@@ -162,6 +226,15 @@ class CertificationOptions(Stored):
         aims = (self.max_cost is not None) + (self.min_answered is not None)
         audited = self.audit_cap is not None
         conflicts = {
+            f"per_unit all does not go with {self._against_betting()}. Set per_unit to one or auto": (
+                self.tests_all_cases and not self.may_test_all_cases
+            ),
+            "prevalence adds up to more than 1. Give shares of all cases": (
+                sum(self.prevalence.values()) > 1 + 1e-9
+            ),
+            "cost_limit serves the bill. Set certification.bill_delta too": (
+                self.cost_limit is not None and self.bill_delta is None
+            ),
             "cells global_cutoff works only with kind risk. Drop one of the two": (
                 self.kind != "risk" and self.cells == "global_cutoff"
             ),

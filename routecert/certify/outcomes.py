@@ -1,7 +1,7 @@
 """The arrays that certifiers read, whether RouteCert routed the cases or a user's own system did."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from routecert.cases import NO_TARGET
 from routecert.certify.cells import Cell, CellRule
 from routecert.certify.options import CertificationOptions
 from routecert.certify.procedures.ladders import Sample
+from routecert.splits import RULES
 
 NO_CELL = -1
 
@@ -30,6 +31,14 @@ class Outcomes:
     cost: NDArray[np.float64]
     target_probability: NDArray[np.float64]
     runner_up: NDArray[np.float64]  # the second highest probability; filled for Cov only
+    unit: NDArray[np.int64]  # the rank of its unit's name, or 0 throughout where cases are independent
+    weight: NDArray[np.float64]  # one over the number of its unit's cases
+    picked: NDArray[np.bool_]  # it is the random case that stands for its unit
+
+    @classmethod
+    def independent(cls, **columns: NDArray[Any]) -> "Outcomes":
+        n = len(columns["cell"])
+        return cls(**columns, unit=np.zeros(n, np.int64), weight=np.ones(n), picked=np.ones(n, np.bool_))
 
     def __len__(self) -> int:
         return len(self.cell)
@@ -37,6 +46,39 @@ class Outcomes:
     @property
     def wrong(self) -> NDArray[np.bool_]:
         return np.asarray((self.prediction != self.target) & (self.target != NO_TARGET))
+
+    @property
+    def content(self) -> list[NDArray[Any]]:
+        """Cases that agree in these columns are interchangeable."""
+        first = [self.cell, self.confidence, self.wrong, self.label, self.prediction, self.reference]
+        return [*first, self.pattern, self.cost, self.target_probability, self.runner_up]
+
+    @cached_property
+    def n_units(self) -> int:
+        return int(self.picked.sum())
+
+    @property
+    def n_failed(self) -> int:
+        return int(np.isnan(self.confidence).sum())
+
+    def one_per_unit(self) -> "Outcomes":
+        """An independent sample of the same population."""
+        if self.n_units == len(self):
+            return self
+        return replace(self.take(self.picked), weight=np.ones(self.n_units))
+
+    def mean(self, values: NDArray[Any], among: NDArray[np.bool_] | None = None) -> float:
+        """For a random case of a random unit, or NaN. Sorted sums round alike in any order of the rows."""
+        rows = slice(None) if among is None else among
+        total, weight = (float(np.sort(terms[rows]).sum()) for terms in (values * self.weight, self.weight))
+        return total / weight if weight else np.nan
+
+    def by_unit(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        """Each unit's mean, in ascending order."""
+        if self.n_units == len(self):
+            return np.sort(values.astype(np.float64))
+        order = np.argsort(values)
+        return np.sort(np.bincount(self.unit[order], (values * self.weight)[order]))
 
     def take(self, rows: NDArray[Any]) -> "Outcomes":
         return Outcomes(*(getattr(self, name)[rows] for name in _COLUMNS))
@@ -51,6 +93,9 @@ class Outcomes:
         """A cell's cases that have a confidence and a target."""
         rows = self._rows.get(cell, np.empty(0, dtype=np.int64))
         return np.compress(np.isfinite(self.confidence[rows]) & (self.target[rows] != NO_TARGET), rows)
+
+    def of_cell(self, cell: int) -> "Outcomes":
+        return self.take(self.usable_rows(cell))
 
     def sample(self, cell: int) -> Sample:
         rows = self.usable_rows(cell)
@@ -74,6 +119,7 @@ class PolicyOutcomes:
     calibration: Outcomes
     audit: Outcomes
     answer_cutoff: float | None = None
+    undivided: Outcomes | None = None  # all of calibration, where a part of it has joined the tuning cases
 
 
 @dataclass(frozen=True)
@@ -85,6 +131,7 @@ class CellIndex:
     patterns: Sequence[str]
     classes: Sequence[str]
     gives_sets: bool
+    rules: int = RULES
 
     @property
     def options(self) -> CertificationOptions:
@@ -104,9 +151,3 @@ class CellIndex:
             dtype=np.int64,
         )
         return table[which * len(emitted) + prediction if self.options.class_alpha else which]
-
-
-def random_division(n: int, fraction: float, *seed: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The rows of a random share of n cases, and the rest."""
-    order = np.random.RandomState(np.random.PCG64(seed)).permutation(n)
-    return order[: round(fraction * n)], order[round(fraction * n) :]

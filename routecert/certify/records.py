@@ -1,5 +1,6 @@
 """Certificates on disk: every one that a run issued is kept, with what it was computed from."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from routecert.errors import InputError
 from routecert.parts import is_class_path
 from routecert.run_folder import STAGES, RunFolder
 from routecert.store.code import code_hash
-from routecert.store.files import hash_file, hash_json, write_json
+from routecert.store.files import hash_file, hash_json, read_json, write_json
 
 
 def issue_certificate(
@@ -47,6 +48,9 @@ def record(
         "try_id": this_try,
         "n_tries": len(recorded_tries(run) | {this_try}),
     }
+    if certificate.options.looks > 1:
+        issued = [*_kept(run), {"options": certificate.options.to_json(), "provenance": provenance}]
+        provenance |= {"look": _count_looks(run, issued), "n_tries": _count_tries(issued)}
     certificate = replace(certificate, provenance=provenance)
     content = certificate.to_json()
     write_json(kept_path(run, content), content)
@@ -64,6 +68,50 @@ def try_id(options: Mapping[str, Any], provenance: Mapping[str, Any]) -> str:
 
 def recorded_tries(run: RunFolder) -> set[str]:
     return {path.stem.split("-")[0] for path in run.certificates.glob("*-*.json")}
+
+
+def count_tries(run: RunFolder, certificate: Certificate) -> int:
+    """The settings tried in a folder, also after this certificate. A declared look is no further try."""
+    counted = _count_tries(_kept(run)) if certificate.options.looks > 1 else len(recorded_tries(run))
+    return int(max(counted, certificate.provenance["n_tries"]))
+
+
+def check_look(options: CertificationOptions, look: int, where: object) -> None:
+    """Refuse a look at more cases than were declared. The first is 1."""
+    if look > options.looks:
+        raise InputError(
+            f"This would be look {look} at calibration cases in {where}, and {options.looks} were declared. "
+            "Another would void the guarantee. Start again with fresh cases, in another folder."
+        )
+
+
+def _kept(run: RunFolder) -> list[Mapping[str, Any]]:
+    return [read_json(path) for path in sorted(run.certificates.glob("*-*.json"))]
+
+
+def _cases_of(stored: Mapping[str, Any]) -> str:
+    """Stands for the cases that were looked at. A run's data never changes, though its routes may."""
+    provenance = stored["provenance"]
+    return str(provenance.get("data_hash") or provenance["routed"][0]["sha256"])
+
+
+def _count_looks(run: RunFolder, issued: Sequence[Mapping[str, Any]]) -> int:
+    options = CertificationOptions.from_json(issued[-1]["options"])
+    for earlier in issued:
+        declared = earlier["options"].get("looks", 1)
+        if declared != options.looks and _cases_of(earlier) != _cases_of(issued[-1]):
+            raise InputError(
+                f"Other cases were certified in {run.root} with looks {declared}, and the number of looks "
+                "must be declared before the first. Keep that number, or start again with fresh cases."
+            )
+    look = len(set(map(_cases_of, issued)))
+    check_look(options, look, run.root)
+    return look
+
+
+def _count_tries(issued: Sequence[Mapping[str, Any]]) -> int:
+    tries_by_look = Counter({each["provenance"]["try_id"]: _cases_of(each) for each in issued}.values())
+    return max([len({hash_json(each["options"]) for each in issued}), *tries_by_look.values()])
 
 
 def kept_path(run: RunFolder, content: Mapping[str, Any]) -> Path:

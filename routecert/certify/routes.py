@@ -44,7 +44,7 @@ def outcomes_of(
     positions = {name: position for position, name in enumerate(index.patterns)}
     patterns = [positions.get(cases.task.pattern_name(end), NO_CELL) for _, end in routes.pairs]
     names = [index.cell_rule.of_route(start, end) if start in starts else None for start, end in routes.pairs]
-    return Outcomes(
+    return Outcomes.independent(
         cell=index.cell_indices(names, routes.which, prediction),
         pattern=np.array(patterns, dtype=np.int64)[routes.which],
         confidence=np.where(failed, np.nan, probabilities[rows, prediction]),

@@ -7,6 +7,7 @@ from routecert.certify.certifiers.base import Certifier
 from routecert.certify.certifiers.baselines import GlobalCutoff
 from routecert.certify.certifiers.cov import Cov
 from routecert.certify.certifiers.risk import Risk, SplitRisk
+from routecert.certify.certifiers.units import UnitRisk
 from routecert.certify.options import CertificationOptions
 from routecert.parts import find_class, is_class_path, make_module
 from routecert.task import Task
@@ -42,6 +43,10 @@ def certification_of(given: str | Certifier | CertificationOptions) -> Certifica
 
 def cell_rule_of(options: CertificationOptions, task: Task | None) -> cells.CellRule:
     return _CELL_RULES[options.cells](options, task)
+
+
+def unit_certifier_of(options: CertificationOptions) -> Certifier:
+    return UnitRisk.of("certification.init_args", {"n_starts": options.n_starts} | options.init_args)
 
 
 def certifier_of(options: CertificationOptions) -> Certifier:

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from routecert.certify import Certificate
-from routecert.certify.records import recorded_tries
+from routecert.certify.records import count_tries
 from routecert.cli.parsing import CommandParser
-from routecert.report.terminal import print_line, print_tries
-from routecert.store.verification import locate, mismatches
+from routecert.report.terminal import print_line, print_look, print_tries
+from routecert.store.verification import known_faults, locate, mismatches
 
 _SHOWN = 20
 
@@ -33,5 +33,12 @@ def main(args: list[str]) -> int:
         f"{len(provenance['routed']) + len(provenance['files'])}."
     )
     print_line(certificate.statement)
-    print_tries(max(len(recorded_tries(run)), provenance["n_tries"]))
+    print_look(certificate)
+    print_tries(count_tries(run, certificate))
+    for fault in known_faults(run, path):
+        print_line(
+            f"Warning: it was issued under earlier rules, now known to be unsafe for it: {fault}. "
+            "Certify again before you rely on it.",
+            "yellow",
+        )
     return 0

@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,13 @@ from tqdm import tqdm
 
 from routecert import __version__
 from routecert.certify import Certificate
+from routecert.certify.certification import independent_sample
 from routecert.report import split_figures, split_sheets, study_figures, study_sheets
 from routecert.report.drawing import house_style, inline_svg, save_figure
 from routecert.report.sheets import Sheet, show
 from routecert.report.split_view import RoleView, remedy
+from routecert.report.terminal import more_cases_advice
+from routecert.splits import RULES
 from routecert.store.files import read_json, write_json, write_text
 from routecert.study.certifiers import OWN
 from routecert.study.resplits import Metrics
@@ -108,8 +111,10 @@ def write_report(studies: Sequence[Study], page: Path, formats: Sequence[str] = 
 
 def _chapter(study: Study, shelf: _Shelf) -> dict[str, Any]:
     run, certificate = study.runs[0], study.runs[0].certificate
-    calibration = RoleView(certificate, run.cases.of_role("calibration"))
-    evaluation = RoleView(certificate, run.cases.of_role("evaluation"))
+    calibration, evaluation = (
+        RoleView(certificate, independent_sample(run.cases.of_role(role), certificate.options))
+        for role in ("calibration", "evaluation")
+    )
     entries = certificate.patterns
     by_size = sorted(range(len(entries)), key=lambda index: -entries[index].n_routed)
     drawn = [index for index in by_size if entries[index].n_routed >= _FEWEST_FOR_A_CURVE][:MAX_PANELS]
@@ -150,6 +155,7 @@ def _chapter(study: Study, shelf: _Shelf) -> dict[str, Any]:
         ],
         "tables": {sheet.name: shelf.table(sheet) for sheet in [*sheets, *study_sheets.all_sheets(study)]},
         "declines": [(entries[i], remedy(entries[i], certificate)) for i in by_size if entries[i].reason],
+        "more_cases": more_cases_advice(certificate),
         "traces": evaluation.traces(),
         "max_rows": split_figures.MAX_ROWS,
     }
@@ -164,10 +170,16 @@ def _policies(run: StudiedRun) -> tuple[Sequence[Mapping[str, Any]], str]:
         # A run's own policy may need no completion model, where some that were compared do.
         models, compared_models = (c.provenance.get("models", {}) for c in (ours, theirs))
         same_models = all(compared_models.get(stage, model) == model for stage, model in models.items())
-        if same_models and (theirs.guarantee, theirs.task) == (ours.guarantee, ours.task):
+        if same_models and _claim(theirs) == _claim(ours):
             return rows, "Every policy, on the evaluation cases"
     family = run.certificate.family
     return family if len(family) > 1 else [], "The candidates, on the calibration cases"
+
+
+def _claim(certificate: Certificate) -> object:
+    """What is claimed of risk, without what a statement says of its own policy."""
+    bare = replace(certificate, bill=None, per_unit=None, policy=None, rules=RULES)
+    return bare.guarantee, bare.task, certificate.options.per_unit
 
 
 def _breakable(text: str) -> Markup:

@@ -126,10 +126,11 @@ def remedy(entry: PatternEntry, certificate: Certificate) -> str:
     """What would let a declined entry answer."""
     options = certificate.options
     if entry.audit is not None:
-        return "More audit cases, a better reference model, or a higher certification.audit_cap."
+        return "A fresh and larger audit, a better reference model, or a higher certification.audit_cap."
     if entry.n_missing:
         advice = (
-            f"About {entry.n_missing:,} more calibration case{'s' * (entry.n_missing > 1)} at this pattern"
+            f"A fresh sample with about {entry.n_missing:,} more calibration "
+            f"case{'s' * (entry.n_missing > 1)} at this pattern"
         )
         if entry.n_routed:
             in_all = entry.n_missing * certificate.calibration["n_cases"] / entry.n_routed

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from routecert.cases import NO_TARGET, RoutedCases
 from routecert.certify import Certificate
 from routecert.certify.bounds import error_free_cases
+from routecert.certify.certification import independent_sample
 from routecert.report.terminal import print_certificate, print_line, print_table
 
+_FRESH = "Draw them afresh, unless certification.looks declared that you would add to these."
 _LITTLE = 0.5  # answered
 _COST_SLACK = 1.03
 _ROOMY = 3  # times the cases that pass with no error: a smaller cell can afford hardly any
@@ -28,7 +30,8 @@ def print_run(certificate: Certificate, cases: RoutedCases) -> None:
 
 
 def true_errors(certificate: Certificate, cases: RoutedCases) -> Iterator[str]:
-    cases = cases.take((cases.role == "evaluation") & (cases.label != NO_TARGET))
+    cases = independent_sample(cases.of_role("evaluation"), certificate.options)
+    cases = cases.take(cases.label != NO_TARGET)
     if (whole := cases.reference != NO_TARGET).any():
         accuracy = (cases.reference == cases.label)[whole].mean()
         yield f"With every source, the reference model is right in {accuracy:.1%} of {whole.sum()} cases."
@@ -65,15 +68,17 @@ def unanswered_classes(certificate: Certificate, cases: RoutedCases) -> Iterator
             continue
         # A plan sends no case to a cell that it cannot fill, so count the whole class.
         fewest = error_free_cases(options.alpha_of(name), options.delta)
-        needed = math.ceil(fewest * n_cases / max(int((targets == index).sum()), 1))
+        needed = math.ceil(fewest * n_cases / max(int((targets == index).sum()) * n_cases / len(targets), 1))
         if needed > n_cases:
             remedy = (
-                f"Even with no error, it takes about {needed} calibration cases, and there are {n_cases}."
+                f"Even with no error, it takes about {needed} calibration cases, and there are {n_cases}. "
+                + _FRESH
             )
         elif sizes := [
             n_cases * (1 + e.n_missing / e.n_routed) for e in entries if e.n_missing and e.n_routed
         ]:
             remedy = f"As routed, it takes about {min(sizes):.0f} calibration cases, and there are {n_cases}."
+            remedy += f" {_FRESH}"
         else:
             remedy = (
                 "The model is too seldom sure of it. Buy more, or raise its cap in certification.class_alpha."
@@ -91,13 +96,14 @@ def causes(certificate: Certificate, cases: RoutedCases) -> Iterator[str]:
     thin = [entry.n_routed for entry in certificate.patterns if 0 < entry.n_routed < roomy]
     can_buy = (cases.available != cases.terminal).mean() > 0.5
     wrong = (cases.prediction != getattr(cases, options.target)).mean()
-    found = []
-    if len(cases) < roomy or (wrong < options.alpha and sum(thin) < len(cases) / 4 and not options.miss_cap):
+    found, counted = [], cases.population.unit if certificate.per_unit else "case"
+    n_tested = certificate.calibration.get("n_units", certificate.calibration["n_cases"])
+    if n_tested < roomy or (wrong < options.alpha and sum(thin) < len(cases) / 4 and not options.miss_cap):
         found.append(
-            f"too few cases. Calibration has {len(cases)}. Supply more, raise its part of data.shares, or "
-            "raise certification.alpha"
+            f"too few {counted}s. Calibration has {n_tested}. Start again with more, or a larger part of "
+            "data.shares, or raise certification.alpha"
         )
-    if len(cases) >= roomy and sum(thin) >= len(cases) / 4:
+    if n_tested >= roomy and sum(thin) >= len(cases) / 4:
         remedy = "Coarsen certification.cells" if is_planned or not can_buy else "Use --config auto"
         found.append(
             f"scattered patterns. {sum(thin) / len(cases):.0%} of the calibration cases end in {len(thin)} "
@@ -112,5 +118,5 @@ def causes(certificate: Certificate, cases: RoutedCases) -> Iterator[str]:
             f"a weak model. With what is bought, {wrong:.1%} of its predictions are wrong, against a cap of "
             f"{options.alpha:.1%}. Train on more cases, {remedies}or raise certification.alpha"
         )
-    for cause in found or ["the cap on misses. Raise certification.miss_cap, or supply more cases"]:
+    for cause in found or ["the cap on misses. Raise certification.miss_cap, or start again with more cases"]:
         yield f"Little is certified. Cause: {cause}."

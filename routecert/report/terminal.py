@@ -15,6 +15,7 @@ Value = str | int | float | None
 _COLOURS = {"certified": "green", "declined": "yellow", "untested": "red"}
 _PIPED_WIDTH = 160
 _DECLINED_SHOWN = 5
+_OPEN_SHOWN = 100
 
 
 def pattern_rows(certificate: Certificate) -> tuple[list[str], list[list[Value]]]:
@@ -34,18 +35,25 @@ def print_certificate(certificate: Certificate) -> None:
     print_line(certificate.statement, "bold")
     if len(certificate.family) > 1 and certificate.policy is not None:
         print_line(f"Deploy the policy {certificate.policy.name}, of {len(certificate.family)} candidates.")
-    thin = _thin(certificate.patterns)
-    shown = [entry for entry in certificate.patterns if entry.title not in thin]
+    thin = _smallest([entry for entry in certificate.patterns if entry.status == "declined"], _DECLINED_SHOWN)
+    crowded = _smallest([entry for entry in certificate.patterns if entry.status != "declined"], _OPEN_SHOWN)
+    shown = [
+        entry for entry in certificate.patterns if entry.title not in thin and entry.title not in crowded
+    ]
     _print_patterns(certificate, shown)
     for entry in shown:
         if entry.reason:
-            lacks = f" Calibration cases lacking: about {entry.n_missing}." if entry.n_missing else ""
+            size = entry.n_routed + (entry.n_missing or 0)
+            lacks = f" It would take about {size} calibration cases here." if entry.n_missing else ""
             print_line(f"{entry.title} declines: {entry.reason}.{lacks}")
-    if thin:
-        print_line(
-            f"{len(thin):,} more patterns decline, with {sum(thin.values()):,} calibration cases in all and "
-            f"at most {max(thin.values())} each. The certificate lists them."
-        )
+    for entries, verb in ((crowded, "answer"), (thin, "decline")):
+        if sizes := list(entries.values()):
+            print_line(
+                f"{len(sizes):,} more patterns {verb}, with {sum(sizes):,} calibration cases in all and "
+                f"at most {max(sizes)} each. The certificate lists them."
+            )
+    if any(entry.n_missing or entry.audit for entry in shown if entry.reason):
+        print_line(more_cases_advice(certificate))
     for miss in certificate.misses:
         if miss.floor is not None:
             print_line(
@@ -60,7 +68,23 @@ def print_certificate(certificate: Certificate) -> None:
             print_line(f"{title}: {_summary(metrics)}.", "bold")
     for note in certificate.notes:
         print_line(note)
+    print_look(certificate)
     print_tries(certificate.provenance.get("n_tries", 1))
+
+
+def more_cases_advice(certificate: Certificate) -> str:
+    """How cases may validly be added."""
+    if (looks := certificate.options.looks) > certificate.provenance.get("look", 1):
+        return f"You may add cases and certify again with the same settings, up to {looks} times in all."
+    return (
+        "Use such sizes to plan a fresh sample. Adding cases to these until a pattern passes voids the "
+        "guarantee, unless the option `looks` declared that beforehand."
+    )
+
+
+def print_look(certificate: Certificate) -> None:
+    if look := certificate.provenance.get("look"):
+        print_line(f"This is look {look} of {certificate.options.looks}. Looks in other folders count too.")
 
 
 def print_tries(n_tries: int) -> None:
@@ -97,14 +121,10 @@ def _literal(text: str, style: str = "") -> Text:
     return Text(printable.encode(encoding, "backslashreplace").decode(encoding), style)
 
 
-def _thin(entries: Sequence[PatternEntry]) -> dict[str, int]:
-    """The calibration cases of each declined entry that is not among the largest."""
-    declined = sorted((e for e in entries if e.status == "declined"), key=lambda entry: -entry.n_routed)
-    return (
-        {e.title: e.n_routed for e in declined[_DECLINED_SHOWN:]}
-        if len(declined) > 2 * _DECLINED_SHOWN
-        else {}
-    )
+def _smallest(entries: Sequence[PatternEntry], n_shown: int) -> dict[str, int]:
+    """The calibration cases of each entry that is not among the largest, where there are many."""
+    by_size = sorted(entries, key=lambda entry: -entry.n_routed)
+    return {e.title: e.n_routed for e in by_size[n_shown:]} if len(entries) > 2 * n_shown else {}
 
 
 def _print_patterns(certificate: Certificate, entries: Sequence[PatternEntry]) -> None:

@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from routecert.cases import RoutedCases
+from routecert.certify.case_table import load_tables
+from routecert.certify.certificate import Certificate
 from routecert.certify.certification import certify
 from routecert.certify.certifiers.base import Certifier
 from routecert.certify.options import CertificationOptions
 from routecert.certify.records import kept_path, try_id
-from routecert.certify.tabular import certify_tables, load_tables
+from routecert.certify.tabular import certify_tables
 from routecert.certify.translation import CERTIFIERS
 from routecert.errors import InputError
 from routecert.parts import find_class, is_class_path
 from routecert.run_folder import RunFolder
-from routecert.splits import ROUTED_ROLES, SplitRecord
+from routecert.splits import ROUTED_ROLES, RULES, SplitRecord, rules_in
 from routecert.store.files import hash_file, read_json
 
 _ROUNDING = 1e-9  # between builds of SciPy
@@ -50,6 +52,44 @@ def mismatches(run: RunFolder, path: Path) -> list[str]:
         return [f"a field is missing or malformed: {error!r}"]
 
 
+def known_faults(run: RunFolder, path: Path) -> list[str]:
+    """Why the rules that a sound certificate was issued under are now known to be unsafe for it."""
+    stored = read_json(path)
+    if rules_in(stored) == RULES:
+        return []
+    issued = Certificate.from_json(stored)
+    try:
+        today, _ = _recomputed(run, stored, RULES)
+    except InputError as error:
+        return [f"today's rules refuse its cases: {error}".removesuffix(".")]
+    if not any(entry.status == "certified" for entry in issued.patterns):
+        return []
+    options, faults = issued.options, []
+    verdicts = [[(e.title, e.n_answered, e.n_errors) for e in each.patterns] for each in (issued, today)]
+    if [entry.title for entry in issued.patterns] != [entry.title for entry in today.patterns]:
+        faults.append("it may count two spellings of a class as two classes")
+    elif options.a_min is not None:
+        faults.append("it judged a_min on the calibration cases, which favours draws that cover too little")
+    elif options.divides_calibration or verdicts[0] != verdicts[1]:
+        faults.append(
+            "it divided the cases by position, which fails if their order says anything of outcomes"
+        )
+    if "counting identical rows once" in issued.population.description:
+        faults.append("it counted identical rows once, which is another population if they are frequent")
+    return faults
+
+
+def _recomputed(
+    run: RunFolder, stored: Mapping[str, Any], rules: int
+) -> tuple[Certificate, list[RoutedCases]]:
+    options = CertificationOptions.from_json(stored["options"])
+    paths = [run.root / file["path"] for file in stored["provenance"]["routed"]]
+    if stored["task"] is None:
+        return certify_tables(load_tables(paths[0]), options, stored["population"]["kind"], rules), []
+    family = [RoutedCases.load(path) for path in paths]
+    return certify(family, options, rules=rules), family
+
+
 def _hash_mismatches(run: RunFolder, provenance: Mapping[str, Any]) -> Iterator[str]:
     hashes = {file["path"]: file["sha256"] for file in provenance["routed"]} | provenance["files"]
     for name, recorded in hashes.items():
@@ -62,16 +102,10 @@ def _hash_mismatches(run: RunFolder, provenance: Mapping[str, Any]) -> Iterator[
 
 
 def _recomputed_mismatches(run: RunFolder, stored: Mapping[str, Any]) -> list[str]:
-    provenance, options = stored["provenance"], CertificationOptions.from_json(stored["options"])
-    paths = [run.root / file["path"] for file in provenance["routed"]]
-    found: list[str] = []
-    if stored["task"] is None:
-        fresh = certify_tables(load_tables(paths[0]), options, stored["population"]["kind"])
-    else:
-        family = [RoutedCases.load(path) for path in paths]
-        fresh = certify(family, options)
-        if run.splits.name in provenance["files"]:
-            found += _role_mismatches(SplitRecord.from_json(read_json(run.splits)), family[0])
+    provenance, found = stored["provenance"], list[str]()
+    fresh, family = _recomputed(run, stored, rules_in(stored))
+    if family and run.splits.name in provenance["files"]:
+        found += _role_mismatches(SplitRecord.from_json(read_json(run.splits)), family[0])
     found += _differences(stored, fresh.to_json() | {"provenance": provenance}, "")
     if provenance["try_id"] != try_id(stored["options"], provenance):
         found.append("the options or the routed cases are not those that provenance.try_id stands for")
@@ -84,9 +118,12 @@ def _recomputed_mismatches(run: RunFolder, stored: Mapping[str, Any]) -> list[st
 def _role_mismatches(splits: SplitRecord, cases: RoutedCases) -> Iterator[str]:
     for role in ROUTED_ROLES:
         rows = cases.role == role
-        routed = zip(cases.case_id[rows].tolist(), cases.unit[rows].tolist(), strict=True)
-        recorded = zip(splits.case_ids.get(role, ()), splits.units.get(role, ()), strict=True)
-        if sorted(routed) != sorted(recorded):
+        routed = sorted(zip(cases.case_id[rows].tolist(), cases.unit[rows].tolist(), strict=True))
+        recorded = sorted(zip(splits.case_ids.get(role, ()), splits.units.get(role, ()), strict=True))
+        if cases.population.all_cases:  # the record holds one case of each of the role's units
+            ids, units = set(splits.case_ids.get(role, ())), set(splits.units.get(role, ()))
+            routed = [(case, unit) for case, unit in routed if case in ids or unit not in units]
+        if routed != recorded:
             yield f"the routed {role} cases are not those that splits.json gives that role"
 
 

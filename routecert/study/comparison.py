@@ -21,9 +21,8 @@ def comparison_row(options: PolicyOptions, cases: RoutedCases, certificate: Cert
     if planned := cases.policy.forecast:  # from cases that did not shape the plan
         forecast = {"answered_fraction": planned[1], "mean_cost": planned[0]}
     else:
-        forecast = rehearse(
-            [cases.of_role("tuning")], certificate.options, certificate.calibration["n_cases"]
-        )
+        n_units = certificate.calibration.get("n_units", certificate.calibration["n_cases"])
+        forecast = rehearse([cases.of_role("tuning")], certificate.options, n_units)
     return {
         "policy": f"{options.name} (mean cost)" if aimed else options.name,
         "budget": options.max_mean_cost if aimed else options.budget,
@@ -42,7 +41,7 @@ def comparison_row(options: PolicyOptions, cases: RoutedCases, certificate: Cert
 def _spread(cases: RoutedCases, certificate: Certificate) -> dict[str, float | None]:
     """Over resplits, which need every evaluation case to be fit for calibration."""
     options, evaluation, mean, std = certificate.options, cases.of_role("evaluation"), None, None
-    needed = {options.target, *["label"] * bool(options.miss_cap or options.audit_cap)}
+    needed = {options.target, *["label"] * bool(options.needs_labels or options.audit_cap)}
     if all((getattr(evaluation, name) != NO_TARGET).all() for name in needed):
         redrawn = resplit([cases], options, n_resplits=N_RESPLITS)
         mean, std = redrawn.mean["answered_fraction"], redrawn.std["answered_fraction"]

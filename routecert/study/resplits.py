@@ -12,12 +12,14 @@ from tqdm import tqdm
 
 from routecert.cases import NO_TARGET, RoutedCases
 from routecert.certify import Certificate, CertificationOptions, certify
+from routecert.certify.certification import independent_sample
 from routecert.errors import InputError
 from routecert.splits import POPULATION_ROLES
 from routecert.store.formats import Stored
 from routecert.study.true_classes import ClassOutcome, class_outcomes, summed
 
 SIGNIFICANCE = 0.05
+MAX_RESPLITS = 100_000
 Metrics = Mapping[str, Any]  # the fields of a certificate's `evaluation`
 
 
@@ -142,14 +144,14 @@ def resplit(
         redrawn_roles(family[0], n_resplits, seed), "Resplits", n_resplits, leave=False, disable=None
     ):
         redrawn = [replace(cases, role=role) for cases in family]
-        certificate = certify(redrawn, options)
-        draws.append(_one_draw(certificate, redrawn[certificate.policy_index].of_role("evaluation")))
+        certificate = certify(redrawn, replace(options, bill_delta=None))
+        draws.append(_one_draw(options, certificate, redrawn[certificate.policy_index].of_role("evaluation")))
     return Resplits.join(draws)
 
 
 def check_draws(n_resplits: int, seed: int) -> None:
-    if n_resplits < 1:
-        raise InputError(f"The number of resplits is {n_resplits}. Give 1 or more.")
+    if not 1 <= n_resplits <= MAX_RESPLITS:
+        raise InputError(f"The number of resplits is {n_resplits}. Give 1 or more, up to {MAX_RESPLITS:,}.")
     if seed < 0:
         raise InputError(f"The seed of the resplits is {seed}. Give 0 or more.")
 
@@ -188,8 +190,9 @@ def summarise(rows: Sequence[Metrics], statistic: Callable[[list[float]], float 
     }
 
 
-def _one_draw(certificate: Certificate, cases: RoutedCases) -> Resplits:
-    options, answered = certificate.options, certificate.answers(cases)
+def _one_draw(options: CertificationOptions, certificate: Certificate, cases: RoutedCases) -> Resplits:
+    cases = independent_sample(cases, options)
+    answered = certificate.answers(cases)
     target = cases.label if options.targets_label else cases.reference
     judged = answered & (target != NO_TARGET)
     terminals, which = np.unique(cases.terminal, return_inverse=True)
@@ -200,8 +203,9 @@ def _one_draw(certificate: Certificate, cases: RoutedCases) -> Resplits:
     cells = []
     if plain := certificate.cell_rule.is_pattern and not options.class_alpha:
         by_pattern |= {name: (0, 0, 0, 0) for name in certified if name not in by_pattern}
-    for entry in () if plain else certificate.patterns:
-        n_routed, n_answered, n_errors = asdict(entry.evaluation).values()
+    by_cell = [] if plain else zip(certificate.patterns, certificate.counts(cases), strict=True)
+    for entry, own in by_cell:
+        n_routed, n_answered, n_errors = own.n_routed, own.n_answered, own.n_errors
         of_cell = (n_routed, n_answered, n_answered, n_errors)
         cells.append(_tally(entry.title, entry.alpha, certified[entry.title], of_cell))
     cap = max(map(options.alpha_of, cases.task.classes))

@@ -14,9 +14,10 @@ from routecert.cases import RoutedCases
 from routecert.certify import Certificate, load_run
 from routecert.errors import InputError
 from routecert.run_folder import RunFolder
+from routecert.splits import rules_key
 from routecert.store.files import hash_json, read_json, write_json
 from routecert.study.certifiers import OWN, named_certifiers
-from routecert.study.resplits import Resplits, mean, resplit, std, summarise
+from routecert.study.resplits import Resplits, check_draws, mean, resplit, std, summarise
 
 RESPLITS_FILE, STUDY_FILE = "resplits.json", "study.json"
 
@@ -61,6 +62,7 @@ def resplit_run(
         n_resplits: The number of draws.
         seed: Seeds the draws.
     """
+    check_draws(n_resplits, seed)
     certificate, family = load_run(RunFolder(folder))
     stamp = {"n_resplits": n_resplits, "seed": seed, **_origin(certificate)}
     stored, results = _stored(folder, stamp), {}
@@ -80,8 +82,10 @@ def read_run(folder: Path) -> StudiedRun:
     return StudiedRun(folder, certificate, family[certificate.policy_index], results)
 
 
-def _origin(certificate: Certificate) -> dict[str, str]:
-    return {"try_id": certificate.provenance["try_id"], "routecert": __version__}
+def _origin(certificate: Certificate) -> dict[str, Any]:
+    return {"try_id": certificate.provenance["try_id"], "routecert": __version__} | rules_key(
+        certificate.rules
+    )
 
 
 def _stored(folder: Path, stamp: Mapping[str, Any]) -> dict[str, Resplits]:

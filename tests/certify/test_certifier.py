@@ -201,7 +201,7 @@ def test_cov_with_six_cases_gives_the_full_set():
 def test_cov_calibrates_at_alpha_times_a_min_and_checks_the_answer_rate():
     cases = routed_cases(1 - np.arange(1, 40) / 100)
     assert only_entry(cases, kind="cov", a_min=0.5).threshold == pytest.approx(0.38)
-    noisy = routed_cases([0.9] * 100, np.arange(100) < 30)
+    noisy = routed_cases([0.9] * 200, np.arange(200) % 10 < 3, role=np.repeat(["tuning", "calibration"], 100))
     assert "less than a_min" in only_entry(noisy, kind="cov", a_min=0.5).reason
 
 

@@ -16,7 +16,7 @@ import torch
 import yaml
 
 from routecert.acquire.router import Router
-from routecert.certify import Certificate, load_run
+from routecert.certify import Certificate, certify, load_run
 from routecert.run_folder import RunFolder
 from routecert.store.files import read_json
 from tests.conftest import CHECKOUT
@@ -24,6 +24,7 @@ from tests.release import freeze
 from tests.runs import certificate_of, routecert
 
 FROZEN = Path(__file__).with_name("format1")
+CORRECTED = {"audit": "divided the cases by position", "cov": "judged a_min on the calibration cases"}
 SURFACE = json.loads((FROZEN / "surface.json").read_text())
 
 
@@ -48,9 +49,12 @@ def assert_serves_as_released(bundle):
 
 
 @pytest.mark.parametrize("name", freeze.RUNS)
-def test_run_verifies_reports_exports_the_same_bundle_and_serves_the_same_answers(thaw, name):
+def test_run_verifies_reports_exports_the_same_bundle_and_serves_the_same_answers(thaw, name, capsys):
     run = thaw(name)
     assert routecert("verify", run) == 0
+    printed = capsys.readouterr().out
+    assert ("known to be unsafe" in printed) == (name in CORRECTED)
+    assert CORRECTED.get(name, "Verified") in printed
     assert Certificate.load(run / "certificate.json").to_json() == certificate_of(run)
     assert routecert("plan", "--run_dir", run) == 0
     assert routecert("report", run, "--figures") == 0
@@ -73,8 +77,11 @@ def test_routing_again_gives_the_released_routes_and_certificate(thaw, name):
             np.testing.assert_array_equal(getattr(new, column), getattr(old, column))
         # Another CPU rounds differently.
         np.testing.assert_allclose(new.probabilities, old.probabilities, atol=1e-4)
-    assert after.evaluation == before.evaluation
     assert after.provenance["config_hash"] == before.provenance["config_hash"]
+    assert (before.rules, after.rules) == (1, 2)
+    if name in CORRECTED:
+        after = certify(routed, after.options, rules=1)
+    assert after.evaluation == before.evaluation
     for old, new in zip(before.to_json()["patterns"], after.to_json()["patterns"], strict=True):
         assert new == old | {
             key: pytest.approx(old[key], abs=1e-4) for key in ("cutoff", "threshold") if old.get(key)
@@ -111,6 +118,7 @@ def test_table_certificate_verifies_and_is_issued_alike(thaw):
     assert routecert("verify", run) == 0
     freeze.freeze_table("table")
     assert certificate_of(run)["patterns"] == before["patterns"]
+    assert certificate_of(run)["provenance"]["try_id"] == before["provenance"]["try_id"]
     assert Certificate.load(run / "certificate.json").cutoff("ecg") < 1
 
 

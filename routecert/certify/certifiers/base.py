@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
+
 from routecert.certify.bounds import error_free_cases
 from routecert.certify.cells import CellRule
 from routecert.certify.entries import MissEntry, PatternEntry, Verdicts
@@ -16,6 +18,9 @@ from routecert.certify.procedures.misses import certify_miss, plausible_floors
 from routecert.certify.procedures.verdicts import judge
 from routecert.errors import InputError
 from routecert.parts import Part
+from routecert.splits import FIRST_RULES
+
+_FEW_CONFIDENCES = 10
 
 
 @dataclass(frozen=True)
@@ -25,22 +30,30 @@ class CellEvidence:
     Attributes:
         entry: The cell's entry before any verdict, with its cap `alpha`.
         level: The cell's share of δ: the most chance that any of its tests passes falsely.
-        guide: The `confidence` and `wrong` of cases that may shape the tests.
         cases: The calibration cases, which may only be tested.
         answer_cutoff: The confidence from which the policy itself answers, if it fixes one.
         floor: The lowest cutoff that the caps on misses allow.
         floors: Guesses at that floor from the guide cases.
         seed: For any random division.
+        guide_cases: The cases that may shape the tests.
+        undivided: The cell's calibration cases before a family took some to choose on.
+        rules: The edition of the rules that the certificate is issued under.
     """
 
     entry: PatternEntry
     level: float
-    guide: Sample
     cases: Outcomes
     answer_cutoff: float | None
     floor: float
     floors: FloorDraws | None
     seed: int
+    guide_cases: Outcomes
+    undivided: Sample
+    rules: int
+
+    @cached_property
+    def guide(self) -> Sample:
+        return Sample(self.guide_cases.confidence, self.guide_cases.wrong)
 
     @cached_property
     def tested(self) -> Sample:
@@ -52,12 +65,36 @@ class CellEvidence:
 
     def verdict(self, tests: Sequence[Rung], tested: Sample | None = None, share: float = 1) -> PatternEntry:
         """Certify the lowest cutoff that passed, or say why none did. `tested` is a `share` of the cases."""
-        usable = [test for test in tests if test.cutoff >= self.floor or not test.passed]
-        if any(test.passed for test in tests) and not any(test.passed for test in usable):
+        tested = self.tested if tested is None else tested
+        if len(tested) < len(self.undivided) and self.rules > FIRST_RULES:
+            tests = self._confirmed(tests)
+        return self.below_floor(tests) or judge(self.entry, self.usable(tests), tested, share)
+
+    def usable(self, tests: Sequence[Rung]) -> list[Rung]:
+        """From the highest cutoff down, without the passes that the caps on misses forbid."""
+        kept = (test for test in tests if test.cutoff >= self.floor or not test.passed)
+        return sorted(kept, key=lambda test: -test.cutoff)
+
+    def below_floor(self, tests: Sequence[Rung]) -> PatternEntry | None:
+        """The verdict if cutoffs passed, and the caps on misses forbid them all."""
+        passed = [test.cutoff for test in tests if test.passed]
+        if passed and max(passed) < self.floor:
             reason = f"the cap on misses needs a cutoff of {self.floor:.4f}, and none that high passed"
             return self.entry.declined(reason)
-        descending = sorted(usable, key=lambda test: -test.cutoff)
-        return judge(self.entry, descending, self.tested if tested is None else tested, share)
+        return None
+
+    def _confirmed(self, tests: Sequence[Rung]) -> Sequence[Rung]:
+        """With few distinct confidences there are few possible samples, so one seed's divisions of them can
+        be lucky throughout. A cutoff must then pass on the undivided cases too."""
+        if len(np.unique(self.undivided.confidence)) > _FEW_CONFIDENCES:
+            return tests
+        again = (
+            climb(Ladder.single(t.cutoff), self.undivided, self.entry.alpha, self.level)[0] for t in tests
+        )
+        return [
+            whole if test.passed and not whole.passed else test
+            for test, whole in zip(tests, again, strict=True)
+        ]
 
 
 class Certifier(Part):
@@ -77,17 +114,28 @@ class Certifier(Part):
         """The share of a cell that is likely to be answered once n cases are tested. It picks a policy."""
         return best_single(guide, n, alpha, level, cutoff).expected
 
+    def expected_answers(self, index: CellIndex, cases: PolicyOutcomes, claim: Claim) -> float:
+        """The share of all cases that a policy is likely to answer, judged by its tuning cases."""
+        answers = 0.0
+        for cell in claim.cells:
+            guide = cases.tuning.sample(cell)
+            share = len(guide) / max(len(cases.tuning), 1)
+            size = round(share * cases.calibration.n_units)
+            answers += share * self.expected_share(
+                guide, size, index.alpha(cell), claim.level_of(cell), cases.answer_cutoff
+            )
+        return answers
+
     def certify(self, index: CellIndex, cases: PolicyOutcomes, claim: Claim) -> Verdicts:
-        misses = [
-            certify_miss(index, name, cases.calibration, claim.level) for name in index.options.miss_cap
-        ]
+        independent = cases.calibration.one_per_unit()
+        misses = [certify_miss(index, name, independent, claim.level) for name in index.options.miss_cap]
         entries = [self._entry(index, cases, claim, cell, misses) for cell in range(len(index.cells))]
         return Verdicts(entries, misses)
 
     def _entry(
         self, index: CellIndex, cases: PolicyOutcomes, claim: Claim, cell: int, misses: Sequence[MissEntry]
     ) -> PatternEntry:
-        tested, level = cases.calibration, claim.level
+        tested, level = cases.calibration, claim.level_of(cell)
         blank = blank_entry(index, cell, tested, level if self.has_delta else None)
         if cell not in claim.cells:
             return outside_claim(index, blank, claim)
@@ -100,11 +148,20 @@ class Certifier(Part):
                     f"calibration cases of that class, and there are {miss.n_cases}"
                 )
         floor = max((miss.floor or 0.0 for miss in misses), default=0.0)
-        floors = plausible_floors(index, [m.true_class for m in misses], cases.tuning, len(tested), level)
-        guide, own = cases.tuning.sample(cell), tested.take(tested.usable_rows(cell))
-        entry = self.certify_cell(
-            CellEvidence(blank, level, guide, own, cases.answer_cutoff, floor, floors, index.options.seed)
+        capped = [miss.true_class for miss in misses]
+        evidence = CellEvidence(
+            blank,
+            level,
+            tested.of_cell(cell),
+            cases.answer_cutoff,
+            floor,
+            plausible_floors(index, capped, cases.tuning, tested.n_units, claim.level),
+            index.options.seed,
+            cases.tuning.of_cell(cell),
+            (cases.undivided or tested).sample(cell),
+            index.rules,
         )
+        entry = self.certify_cell(evidence)
         is_entry = isinstance(entry, PatternEntry) and entry.title == blank.title
         if not is_entry or entry.alpha != blank.alpha or (floor and entry.lowest_probability < floor):
             raise InputError(

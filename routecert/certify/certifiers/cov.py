@@ -4,11 +4,16 @@ import math
 from dataclasses import replace
 from fractions import Fraction
 
+import numpy as np
+from numpy.typing import NDArray
+
 from routecert.certify.bounds import conformal_threshold
 from routecert.certify.cells import CellRule
 from routecert.certify.certifiers.base import CellEvidence, Certifier, percent
 from routecert.certify.entries import PatternEntry
+from routecert.certify.outcomes import Outcomes
 from routecert.ranges import AboveZeroToOne
+from routecert.splits import FIRST_RULES
 
 
 class Cov(Certifier):
@@ -27,13 +32,19 @@ class Cov(Certifier):
             reason = f"too few cases: {len(cases)}, and below {fewest} the set holds every class"
             return entry.declined(reason, fewest - len(cases))
         entry = replace(entry, status="certified", threshold=threshold)
-        singleton = (cases.confidence >= entry.lowest_probability) & (
-            cases.runner_up < entry.lowest_probability
-        )
-        if a_min is not None and singleton.mean() < a_min:
+        singleton = _singletons(entry, cases)
+        if a_min is not None and cell.rules == FIRST_RULES and singleton.mean() < a_min:
             return entry.declined(
                 f"it answers {singleton.mean():.1%} of its cases, less than a_min of {a_min}"
             )
+        if a_min is not None and cell.rules > FIRST_RULES and len(guide := cell.guide_cases):
+            # A gate that read calibration's threshold would keep just the draws whose sets are too small.
+            scores = 1 - guide.target_probability
+            own_threshold = min(conformal_threshold(scores, miscoverage), float(scores.max()))
+            if (share := _singletons(replace(entry, threshold=own_threshold), guide).mean()) < a_min:
+                return entry.declined(
+                    f"it answers {share:.1%} of its tuning cases, less than a_min of {a_min}"
+                )
         return replace(entry, n_answered=int(singleton.sum()), n_errors=int((singleton & cases.wrong).sum()))
 
     def claim(self, cell_rule: CellRule, target: str) -> str:
@@ -49,3 +60,8 @@ class Cov(Certifier):
                 f"{percent(alpha)} of the answers disagree"
             )
         return claim
+
+
+def _singletons(entry: PatternEntry, cases: Outcomes) -> NDArray[np.bool_]:
+    lowest = entry.lowest_probability
+    return (cases.confidence >= lowest) & (cases.runner_up < lowest)

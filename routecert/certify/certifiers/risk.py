@@ -1,9 +1,9 @@
 """RouteCert-Risk: a cap on the error among each cell's answers, by our test or by the paper's."""
 
 from routecert.certify.certifiers.base import CellEvidence, Certifier
+from routecert.certify.draws import Purpose, divided, shuffled
 from routecert.certify.entries import PatternEntry
 from routecert.certify.options import StartCount
-from routecert.certify.outcomes import random_division
 from routecert.certify.procedures.ladders import (
     Ladder,
     Sample,
@@ -62,5 +62,6 @@ class SplitRisk(Risk):
 
 
 def _divided(cell: CellEvidence, guiding: float) -> tuple[Sample, Sample, float]:
-    guide, tested = map(cell.tested.take, random_division(len(cell.tested), guiding, cell.seed, 1))
+    rows = shuffled([cell.cases], cell.seed, Purpose.GUIDES, cell.rules)
+    guide, tested = map(cell.tested.take, divided(rows, guiding))
     return guide, tested, 1 - guiding

@@ -6,6 +6,7 @@ from dataclasses import replace
 from routecert.certify.bounds import cases_at_rate, upper_bound
 from routecert.certify.entries import Audit, PatternEntry, Verdicts, answered
 from routecert.certify.outcomes import CellIndex, Outcomes
+from routecert.splits import FIRST_RULES
 
 
 def audit_cells(index: CellIndex, verdicts: Verdicts, cases: Outcomes, tested_once: bool) -> Verdicts:
@@ -13,7 +14,7 @@ def audit_cells(index: CellIndex, verdicts: Verdicts, cases: Outcomes, tested_on
     options = index.options
     # The audit cases are independent of calibration, so only the cells that passed need share δ′.
     n_certified = sum(entry.status == "certified" for entry in verdicts.entries)
-    level = options.audit_delta / (max(n_certified, 1) if options.is_simultaneous else 1)
+    level = options.spendable(options.audit_delta) / (max(n_certified, 1) if options.is_simultaneous else 1)
     answers = cases.take(answered(verdicts.entries, cases))
     entries = [
         _audit(index, entry, answers.take(answers.usable_rows(cell)), level, tested_once)
@@ -42,6 +43,8 @@ def _audit(
         f"{reference_risk:.3f} + {error_bound:.3f}, above {cap}"
     )
     needed = cases_at_rate(n_errors / max(n, 1), cap - reference_risk, level)
-    return entry.declined(
-        reason + (f"; about {math.ceil(needed - n)} more audited answers would do" if needed else "")
-    )
+    if needed and index.rules == FIRST_RULES:
+        reason += f"; about {math.ceil(needed - n)} more audited answers would do"
+    elif needed:
+        reason += f"; a fresh audit would need about {needed} answers"
+    return entry.declined(reason)

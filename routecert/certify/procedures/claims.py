@@ -1,7 +1,7 @@
 """Which cells may answer, and how they share δ. Both are fixed with no calibration case."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from routecert.certify.bounds import error_free_cases
 from routecert.certify.entries import PatternEntry
@@ -16,15 +16,19 @@ class Claim:
     """The cells that may answer, and the share of δ that each gets."""
 
     cells: Collection[int]
-    level: float
+    level: float  # an equal share, which is also that of each cap on misses
+    by_size: Mapping[int, float] = field(default_factory=dict)  # of a cell's share, over an equal one
+
+    def level_of(self, cell: int) -> float:
+        return self.level * self.by_size.get(cell, 1)
 
 
 def fix_claim(index: CellIndex, guides: Sequence[Outcomes], n_tested: int, ways: int) -> Claim:
     """Share δ among `ways` policies and, for a simultaneous claim, cells chosen with no tested case."""
     options, cell_rule = index.options, index.cell_rule
-    names = cell_rule.listed()
+    names, delta = cell_rule.listed(), options.spendable(options.delta)
     if not options.is_simultaneous:
-        return Claim(_named(index, names) if names else range(len(index.cells)), options.delta / ways)
+        return Claim(_named(index, names) if names else range(len(index.cells)), delta / ways)
     if names or not len(guides[0]):
         names = names or cell_rule.possible() or []
         if not names:
@@ -36,7 +40,13 @@ def fix_claim(index: CellIndex, guides: Sequence[Outcomes], n_tested: int, ways:
     else:
         cells = _frequent(index, guides, n_tested, ways)
         size = len(cells)
-    return Claim(cells, options.delta / (ways * max(size + len(options.miss_cap), 1)))
+    level = delta / (ways * max(size + len(options.miss_cap), 1))
+    if not (options.shares_delta_by_size and len(guides[0])):
+        return Claim(cells, level)
+    # A listed cell that no tuning case reached keeps a little.
+    counts = {cell: max(1, *(guide.n_routed(cell) for guide in guides)) for cell in cells}
+    total = sum(counts.values())
+    return Claim(cells, level, {cell: len(counts) * count / total for cell, count in counts.items()})
 
 
 def _named(index: CellIndex, names: Collection[str]) -> set[int]:
@@ -49,8 +59,9 @@ def _frequent(index: CellIndex, guides: Sequence[Outcomes], n_tested: int, ways:
     cells = range(len(index.cells))
     expected = [max(guide.n_routed(cell) / len(guide) for guide in guides) * n_tested for cell in cells]
     chosen: set[int] = set()
+    delta = index.options.spendable(index.options.delta)
     for cell in sorted(cells, key=lambda cell: -expected[cell] * index.alpha(cell)):
-        level = index.options.delta / (ways * (len(chosen) + 1 + len(index.options.miss_cap)))
+        level = delta / (ways * (len(chosen) + 1 + len(index.options.miss_cap)))
         enough = _WORTH_A_SHARE * error_free_cases(index.alpha(cell), level)
         if expected[cell] >= enough or (expected[cell] and not chosen):
             chosen.add(cell)

@@ -20,12 +20,12 @@ MARGIN = 2e-6
 _PARTS = 20
 _PARTS_OF_FURTHER_STARTS = (4, 2, 2, 2)
 _LEAST_GAIN = 0.001  # in the answered share, for one more start
-_DRAWS = 96
+DRAWS = 96
 _PRIOR_CASES = 4.0
 _PRIOR_ERROR = 0.25
 # In each draw, calibration's odds of an error over the guide's. Guide cases may flatter a model that was
 # tuned on them, so a few draws are much worse, and those are what a further, stricter start is for.
-_DRIFT = np.append(np.geomspace(0.75, 1.2, _DRAWS - 12), np.geomspace(1.3, 3, 12))
+DRIFT = np.append(np.geomspace(0.75, 1.2, DRAWS - 12), np.geomspace(1.3, 3, 12))
 _OFF_CENTRE = math.sqrt(2) - 1  # halfway between two rounded confidences often lies a third
 
 # Draws plausible lowest cutoffs that a cap on misses will allow.
@@ -85,9 +85,13 @@ class Rung:
 
 
 def climb(ladder: Ladder, sample: Sample, alpha: float, level: float) -> list[Rung]:
-    """Test every rung by the fallback procedure. A false pass anywhere has probability at most `level`."""
-    errors, answers = sample.counts(ladder.cutoffs)
-    columns = (ladder.cutoffs, ladder.parts, errors, answers, p_value(errors, answers, alpha))
+    """Give every rung the binomial test. A false pass anywhere has probability at most `level`."""
+    return walk(ladder, sample, p_value(*sample.counts(ladder.cutoffs), alpha), level)
+
+
+def walk(ladder: Ladder, sample: Sample, p_values: NDArray[np.float64], level: float) -> list[Rung]:
+    """The fallback procedure, with any p-value for each rung."""
+    columns = (ladder.cutoffs, ladder.parts, *sample.counts(ladder.cutoffs), p_values)
     rungs, held, total = [], 0, int(ladder.parts.sum())
     for cutoff, parts, k, n, p in zip(*(column.tolist() for column in columns), strict=True):
         held += parts
@@ -121,9 +125,20 @@ def tuned_ladder(
     if n < error_free_cases(alpha, level) or not len(guide):
         return Ladder.single(0.0)
     cutoffs = grid(guide, n)
-    needed, worth = _simulate(guide, cutoffs, n, alpha, level, floors)
+    return place_starts(cutoffs, *_simulate(guide, cutoffs, n, alpha, floors), level, n_starts)
+
+
+def place_starts(
+    cutoffs: NDArray[np.float64],
+    p_values: NDArray[np.float64],
+    answers: NDArray[np.float64],
+    level: float,
+    n_starts: int,
+) -> Ladder:
+    """From each simulated draw's p-value and answered share at each cutoff, both (draws, rungs)."""
+    needed, worth = _in_parts(p_values, answers, level)
     # What each draw answers after a walk from each start, with the whole level.
-    reached = np.zeros((len(cutoffs) + 1, _DRAWS), dtype=np.float32)
+    reached = np.zeros((len(cutoffs) + 1, DRAWS), dtype=np.float32)
     for rung in reversed(range(len(cutoffs))):
         reached[rung] = np.maximum(worth[rung], reached[rung + 1]) * (needed[rung] <= _PARTS)
     # Of starts that do equally well in every draw, the middle one is farthest from a failure.
@@ -153,7 +168,7 @@ def best_single(
     if n < error_free_cases(alpha, level) or not len(guide):
         return Ladder.single(cutoff or 0.0)
     cutoffs = grid(guide, n) if cutoff is None else np.array([cutoff])
-    needed, worth = _simulate(guide, cutoffs, n, alpha, level, floors)
+    needed, worth = _in_parts(*_simulate(guide, cutoffs, n, alpha, floors), level)
     values = (worth * (needed <= _PARTS)).mean(axis=1)
     return Ladder.single(float(cutoffs[_best(values)[-1]]), float(values.max()))
 
@@ -173,9 +188,9 @@ def grid(guide: Sample, n: int) -> NDArray[np.float64]:
 
 
 def _simulate(
-    guide: Sample, cutoffs: NDArray[np.float64], n: int, alpha: float, level: float, floors: FloorDraws | None
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """For each rung and simulated sample: the parts of the level it needs to pass, and what it answers."""
+    guide: Sample, cutoffs: NDArray[np.float64], n: int, alpha: float, floors: FloorDraws | None
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """For each simulated sample and rung: its p-value, and what it answers."""
     errors, answers = guide.counts(cutoffs)
     new_errors, new_answers = np.diff(errors, prepend=0), np.diff(answers, prepend=0)
     mass = new_answers / len(guide)
@@ -183,14 +198,22 @@ def _simulate(
     random = np.random.RandomState(np.random.PCG64(0))
     prior = _PRIOR_CASES * mass
     shapes = [new_errors + prior * _PRIOR_ERROR, new_answers - new_errors + prior * (1 - _PRIOR_ERROR)]
-    wrong, right = random.standard_gamma(np.array(shapes)[:, None], (2, _DRAWS, len(cutoffs)))
-    wrong *= _DRIFT[:, None]
-    drawn = random.multinomial(n, np.append(mass, 0), _DRAWS)[:, :-1]
+    wrong, right = random.standard_gamma(np.array(shapes)[:, None], (2, DRAWS, len(cutoffs)))
+    wrong *= DRIFT[:, None]
+    drawn = random.multinomial(n, np.append(mass, 0), DRAWS)[:, :-1]
     drawn_errors = random.binomial(drawn, wrong / np.maximum(wrong + right, 1e-300))
-    needed = _rough_p_value(drawn_errors.cumsum(axis=1), drawn.cumsum(axis=1), alpha) * (_PARTS / level)
-    worth = np.broadcast_to(mass.cumsum(), needed.shape)
+    p_values = _rough_p_value(drawn_errors.cumsum(axis=1), drawn.cumsum(axis=1), alpha)
+    worth = np.broadcast_to(mass.cumsum(), p_values.shape)
     if floors is not None:
-        worth = worth * (cutoffs >= floors(random, _DRAWS)[:, None])
+        worth = worth * (cutoffs >= floors(random, DRAWS)[:, None])
+    return p_values, worth
+
+
+def _in_parts(
+    p_values: NDArray[np.float64], worth: NDArray[np.float64], level: float
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """For each rung and draw: the parts of the level that it needs to pass, and what it answers."""
+    needed = p_values * (_PARTS / level)
     return np.maximum(needed.T, 1e-9).astype(np.float32, order="C"), worth.T.astype(np.float32, order="C")
 
 
@@ -207,7 +230,7 @@ def _answered(
     designs: NDArray[np.int64], needed: NDArray[np.float32], worth: NDArray[np.float32]
 ) -> NDArray[np.float32]:
     """The mean answered share of each design (a row of parts), as `climb` would find it."""
-    held = np.zeros((len(designs), _DRAWS), dtype=np.float32)
+    held = np.zeros((len(designs), DRAWS), dtype=np.float32)
     answered = np.zeros_like(held)
     for parts, rung_needs, rung_worth in zip(designs.T.astype(np.float32), needed, worth, strict=True):
         held += parts[:, None]

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from routecert.certify.bounds import cases_at_rate, error_free_cases, upper_bound
 from routecert.certify.entries import PatternEntry
 from routecert.certify.procedures.ladders import Rung, Sample
+
+NO_CONFIDENCE = "no finite confidence for any of its cases, as a guard on their inputs or the model failed"
 
 
 def judge(
@@ -15,19 +16,11 @@ def judge(
     """Certify the lowest cutoff that passed, or say why none did and what is lacking."""
     for rung in reversed(rungs):
         if rung.passed:
-            return replace(
-                entry,
-                status="certified",
-                cutoff=rung.cutoff,
-                n_answered=rung.n_answered,
-                n_errors=rung.n_errors,
-                level=rung.level,
-                risk_bound=upper_bound(rung.n_errors, rung.n_answered, rung.level),
-            )
+            return entry.certified(rung, upper_bound(rung.n_errors, rung.n_answered, rung.level))
     assert entry.level is not None
     fewest = error_free_cases(entry.alpha, entry.level)
     if entry.n_routed and not len(sample) and tested_share == 1:
-        return entry.declined("the model gave no finite confidence for any of its cases")
+        return entry.declined(NO_CONFIDENCE)
     if len(sample) < fewest:
         lacking = max(1, math.ceil(fewest / tested_share - 1e-9) - round(len(sample) / tested_share))
         reason = f"too few cases: {len(sample)} to test, and even with no error it takes {fewest}"

@@ -1,0 +1,175 @@
+"""From outcomes to a certificate, whether RouteCert routed the cases or a user's own system did."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from routecert.cases import NO_TARGET
+from routecert.certify import families
+from routecert.certify.certificate import Certificate
+from routecert.certify.certifiers.base import Certifier
+from routecert.certify.entries import PatternEntry
+from routecert.certify.families import Candidate
+from routecert.certify.metrics import calibration_metrics, cell_counts, evaluation_metrics
+from routecert.certify.outcomes import CellIndex, Outcomes, PolicyOutcomes
+from routecert.certify.procedures.audit import audit_cells
+from routecert.certify.procedures.bill import bound_bill
+from routecert.certify.procedures.claims import fix_claim
+from routecert.certify.procedures.verdicts import NO_CONFIDENCE
+from routecert.certify.sampling import at_prevalence, strata
+from routecert.certify.translation import FAMILY_RULES, certifier_of, unit_certifier_of
+from routecert.errors import InputError
+from routecert.splits import FIRST_RULES, Population
+
+# For each role, its cases under each policy.
+Roles = Mapping[str, Sequence[Outcomes]]
+
+
+class AbsentClass(InputError):
+    """No sample can be drawn at the stated prevalence."""
+
+
+def assemble(
+    index: CellIndex,
+    roles: Roles,
+    answer_cutoffs: Sequence[float | None],
+    population: Population,
+    cost_limit: float | None,
+) -> tuple[Certificate, list[Candidate]]:
+    """Test the policies, choose one, audit it and bound its bill if asked, and add the reported metrics."""
+    options, given = index.options, roles["calibration"][0]
+    per_unit = _per_unit(index, roles, answer_cutoffs, population)
+    certifier = unit_certifier_of(options) if per_unit == "all" else certifier_of(options)
+    roles = _as_tested(index, roles, one_per_unit=per_unit == "one")
+    members = _members(roles, answer_cutoffs)
+    tried = FAMILY_RULES[options.family](certifier, index, members)
+    chosen = tried[families.choose(options, [(c.answered_fraction, c.mean_cost) for c in tried])]
+    member, verdicts = members[chosen.position], chosen.verdicts
+    evaluation, unseen = (roles[role][chosen.position] for role in ("evaluation", "unseen"))
+    if options.audit_cap is not None:
+        verdicts = audit_cells(index, verdicts, member.audit.one_per_unit(), certifier.tests_once)
+    entries, listed = verdicts.entries, set(index.cell_rule.listed())
+    shown = [
+        _as_worded(replace(entry, evaluation=counts), index.rules)
+        for cell, (entry, counts) in enumerate(zip(entries, cell_counts(entries, evaluation), strict=True))
+        if member.calibration.n_routed(cell) or member.tuning.n_routed(cell) or entry.pattern in listed
+    ]
+    notes = _notes(index, member.calibration, chosen)
+    notes += _sampling_notes(index, given, member.calibration, per_unit, population.unit)
+    bill = None
+    if options.bill_delta is not None and len(evaluation):
+        bill = bound_bill(index, entries, member.calibration, evaluation, cost_limit)
+    elif options.bill_delta is not None:
+        notes.append("There are no evaluation cases on which to bound the cost and the answered share.")
+    certificate = Certificate(
+        options,
+        population,
+        shown,
+        verdicts.misses,
+        calibration_metrics(index, entries, member.calibration),
+        evaluation_metrics(index, entries, evaluation),
+        evaluation_metrics(index, entries, unseen) if len(unseen) else None,
+        policy_index=chosen.position,
+        notes=notes,
+        rules=index.rules,
+        per_unit=per_unit,
+        bill=bill,
+    )
+    return certificate, tried
+
+
+def _members(roles: Roles, answer_cutoffs: Sequence[float | None]) -> list[PolicyOutcomes]:
+    parts = zip(roles["tuning"], roles["calibration"], roles["audit"], answer_cutoffs, strict=True)
+    return [PolicyOutcomes(*of_policy) for of_policy in parts]
+
+
+def _per_unit(
+    index: CellIndex, roles: Roles, answer_cutoffs: Sequence[float | None], population: Population
+) -> Literal["one", "all"] | None:
+    """The cases of a unit that are tested. Of calibration, only the number of units may sway the choice."""
+    options, tuning, n_units = index.options, roles["tuning"][0], roles["calibration"][0].n_units
+    if population.kind != "new_units":
+        return None
+    if options.tests_all_cases:
+        return "all"
+    if options.may_test_all_cases and tuning.n_units < len(tuning):
+        members = _members(roles, answer_cutoffs)
+        claim = fix_claim(index, roles["tuning"], n_units, ways=len(members))
+
+        def prospect(certifier: Certifier) -> float:
+            return max(certifier.expected_answers(index, member, claim) for member in members)
+
+        if prospect(unit_certifier_of(options)) > prospect(certifier_of(options)):
+            return "all"
+    return "one" if any(cases[0].n_units < len(cases[0]) for cases in roles.values()) else None
+
+
+def _as_tested(index: CellIndex, roles: Roles, one_per_unit: bool) -> Roles:
+    options, drawn = index.options, dict(roles)
+    if one_per_unit:
+        for role in ("calibration", "audit", "evaluation") if options.prevalence else ("calibration",):
+            drawn[role] = [cases.one_per_unit() for cases in roles[role]]
+    for role, members in drawn.items() if options.prevalence else ():
+        rows = at_prevalence(members, index.classes, options.prevalence, options.seed)
+        if role == "calibration" and not len(rows):
+            found = strata(members[0].label, index.classes, options.prevalence)
+            absent = next(name for name, (cases, _) in found.items() if not cases.any())
+            raise AbsentClass(
+                f"No calibration case is of the class {absent}, so none can be drawn at the stated "
+                "prevalence. Supply some, or drop certification.prevalence."
+            )
+        if role == "evaluation" and (members[0].label == NO_TARGET).any():
+            rows = rows[:0]  # the labelled ones may not stand for the rest
+        if len(rows) or role != "tuning":  # any guide is better than none
+            drawn[role] = [cases.take(rows) for cases in members]
+    return drawn
+
+
+def _as_worded(entry: PatternEntry, rules: int) -> PatternEntry:
+    if rules == FIRST_RULES and entry.reason == NO_CONFIDENCE:
+        return replace(entry, reason="the model gave no finite confidence for any of its cases")
+    return entry
+
+
+def _notes(index: CellIndex, calibration: Outcomes, chosen: Candidate) -> list[str]:
+    options, notes = index.options, []
+    if options.max_cost is not None and chosen.mean_cost > options.max_cost:
+        notes.append(f"The policy costs more than the aim of {options.max_cost}. It came nearest.")
+    if options.min_answered is not None and chosen.answered_fraction < options.min_answered:
+        notes.append(f"The policy answers less than the aim of {options.min_answered}. It came nearest.")
+    if options.a_min is not None and index.rules > FIRST_RULES:
+        notes += [
+            f"{e.title} answers {e.n_answered / e.n_routed:.1%} of its calibration cases, less than a_min of "
+            f"{options.a_min}. Its coverage holds, but the cap on errors among its answers may not."
+            for e in chosen.verdicts.entries
+            if e.status == "certified" and e.n_answered < options.a_min * e.n_routed
+        ]
+    if failed := calibration.n_failed:
+        notes.append(
+            f"The model gave no finite confidence for {failed} calibration cases. Such cases decline."
+            if index.rules == FIRST_RULES
+            else f"There is no finite confidence for {failed} calibration cases, as a guard on their inputs "
+            "or the model failed. Such cases decline."
+        )
+    return notes
+
+
+def _sampling_notes(
+    index: CellIndex, given: Outcomes, tested: Outcomes, per_unit: str | None, unit: str
+) -> list[str]:
+    notes, n_units = [], given.n_units
+    if per_unit == "all":
+        notes.append(
+            f"The test counts {n_units:,} calibration {unit}s, with all {len(given):,} of their cases."
+        )
+    elif n_units < len(given):
+        notes.append(
+            f"The test takes one random case of each of {n_units:,} calibration {unit}s, and leaves out "
+            f"{len(given) - n_units:,} others."
+        )
+    if index.options.prevalence:
+        notes.append(
+            f"The test takes {len(tested):,} of {n_units:,} calibration cases, drawn at the stated "
+            "prevalence. Evaluation cases are drawn alike, if all have labels."
+        )
+    return notes

@@ -1,0 +1,48 @@
+"""A certificate as a notebook shows it."""
+
+from html import escape
+from typing import TYPE_CHECKING
+
+from routecert.certify.entries import PatternEntry
+
+if TYPE_CHECKING:
+    from routecert.certify.certificate import Certificate
+
+_MOST_ROWS = 50
+
+
+def as_line(certificate: "Certificate") -> str:
+    guarantee, entries = certificate.guarantee, certificate.patterns
+    levels = ", ".join(f"{name}={guarantee[name]:g}" for name in ("alpha", "delta") if name in guarantee)
+    n_certified = sum(entry.status == "certified" for entry in entries)
+    return f"<Certificate: {guarantee['kind']}, {levels}, {n_certified} of {len(entries)} entries certified>"
+
+
+def as_html(certificate: "Certificate") -> str:
+    entries, evaluation = certificate.patterns, certificate.evaluation
+    rule = "threshold" if certificate.gives_sets else "cutoff"
+    largest = sorted(entries, key=lambda entry: (entry.status == "declined", -entry.n_routed))[:_MOST_ROWS]
+    header = ["pattern", "status", "cap", rule, "calibration cases", "wrong/answered", "why it declines"]
+    rows = [_row("th", header), *(_row("td", _cells(entry, getattr(entry, rule))) for entry in largest)]
+    lines = [f"{len(entries) - _MOST_ROWS:,} more are in `patterns`."] * (len(entries) > _MOST_ROWS)
+    if evaluation["n_cases"]:
+        cost = "" if evaluation["mean_cost"] is None else f", at a mean cost of {evaluation['mean_cost']:.4g}"
+        lines.append(
+            f"Of {evaluation['n_cases']:,} evaluation cases, {evaluation['answered_fraction']:.1%} are "
+            f"answered{cost}."
+        )
+    lines += certificate.notes
+    if (n_tries := certificate.provenance.get("n_tries", 1)) > 1:
+        lines.append(f"{n_tries} settings were tried. Keeping the best of them voids the guarantee.")
+    below = "".join(f"<p>{escape(line)}</p>" for line in lines)
+    return f"<p><strong>{escape(certificate.statement)}</strong></p><table>{''.join(rows)}</table>{below}"
+
+
+def _cells(entry: PatternEntry, rule: float | None) -> list[str]:
+    tested = ["", ""] if rule is None else [f"{rule:.4f}", f"{entry.n_errors}/{entry.n_answered}"]
+    cap, n_routed = f"{entry.alpha:g}", f"{entry.n_routed:,}"
+    return [entry.title, entry.status, cap, tested[0], n_routed, tested[1], entry.reason or ""]
+
+
+def _row(tag: str, cells: list[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
