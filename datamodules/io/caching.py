@@ -1,6 +1,7 @@
 """Parses a data set once, into an HDF5 file that tasks share."""
 
 import hashlib
+import io
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -11,19 +12,20 @@ from typing import Any
 
 import h5py
 import numpy as np
-from filelock import FileLock
 from numpy.typing import ArrayLike, NDArray
 
 from routecert.datamodules.case_set import Rows
 from routecert.errors import InputError
-from routecert.store.files import FORMAT_VERSION, atomic_path, hash_json
+from routecert.store.files import FORMAT_VERSION, atomic_path, clear_partials, hash_json, locked, write_text
 
 MAX_CASES = 5_000_000  # ids and masks stay in memory
 MAX_VALUES_PER_CASE = 4_000_000
 # Raise it when a reader changes what it writes, so that older caches are not used.
-_READERS_VERSION = 1
+_READERS_VERSION = 2
 _HASHED_BYTES = 1 << 30
 _CHUNK_BYTES = 1 << 18
+_MANY_FILES = 100
+_PREFIX_BYTES = 512  # HDF5 leaves these to us. They hold the SHA-256 of all that follows
 
 
 def cache_folder(cache_dir: str | None) -> Path:
@@ -43,6 +45,22 @@ def fingerprint(files: Sequence[Path]) -> str:
         else:
             digest.update(f"{file.resolve()}\0{stat.st_mtime_ns}\0{stat.st_ctime_ns}".encode())
     return digest.hexdigest()
+
+
+def _remembered_fingerprint(files: Sequence[Path], folder: Path) -> str:
+    """Opening many files is slow on a shared file system, so do it only if their sizes or times are new."""
+    if len(files) < _MANY_FILES:
+        return fingerprint(files)
+    stats = ((os.path.abspath(file), file.stat()) for file in files)
+    seen = hash_json([(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats])
+    note = folder / f"files-{seen[:24]}.txt"
+    with suppress(OSError, ValueError):
+        if len(known := bytes.fromhex(note.read_text())) == hashlib.sha256().digest_size:
+            return known.hex()
+    found = fingerprint(files)
+    with suppress(OSError):  # a whole cache may lie in a folder that cannot be written
+        write_text(note, found)
+    return found
 
 
 def check_size(n_cases: int, values_per_case: int = 0) -> None:
@@ -80,6 +98,33 @@ class StoredValues:
         return values
 
 
+class _Disk(io.FileIO):
+    """HDF5 crashes after a write that failed, so this keeps the error from it until `check`."""
+
+    error: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        rest = memoryview(content).cast("B")
+        size = len(rest)
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = error
+            return 0
+
+    def check(self) -> None:
+        if self.error:
+            raise self.error
+
+
 class CacheWriter:
     """Takes a data set block by block.
 
@@ -87,10 +132,10 @@ class CacheWriter:
         facts: JSON to keep with it, such as class names and notes.
     """
 
-    def __init__(self, file: h5py.File) -> None:
+    def __init__(self, file: h5py.File, disk: _Disk) -> None:
         self.facts: dict[str, Any] = {}
         self.n_cases = 0
-        self._file, self._digest = file, hashlib.sha256()
+        self._file, self._disk, self._digest = file, disk, hashlib.sha256()
         self._fields: dict[str, list[NDArray[Any]]] = {}
 
     def append(self, values: NDArray[Any], **fields: ArrayLike) -> None:
@@ -105,6 +150,7 @@ class CacheWriter:
             self._file.create_dataset("values", (0, *shape), "<f4", maxshape=(None, *shape), chunks=chunk)
         self._file["values"].resize(self.n_cases + len(values), axis=0)
         self._file["values"][self.n_cases :] = values
+        self._disk.check()
         self.n_cases += len(values)
         self._digest.update(values.data)
         for name, entries in fields.items():
@@ -137,26 +183,42 @@ def cached(
     build: Callable[[CacheWriter], None],
 ) -> Cache:
     """Load the cache of these files and options, and build it first if there is no whole one."""
-    key = hash_json([FORMAT_VERSION, _READERS_VERSION, fingerprint(files), options])
-    path = cache_folder(cache_dir) / f"{name}-{key[:24]}.h5"
+    folder = cache_folder(cache_dir)
+    key = hash_json([FORMAT_VERSION, _READERS_VERSION, _remembered_fingerprint(files, folder), options])
+    path = folder / f"{name}-{key[:24]}.h5"
     if whole := _load(path):
         return whole
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
+        with locked(path.with_suffix(".lock")) as is_locked:
             if whole := _load(path):  # another task built it while this one waited
                 return whole
-            for interrupted in path.parent.glob(f".{path.name}.*.partial"):
-                interrupted.unlink()
-            with atomic_path(path) as partial, h5py.File(partial, "w", locking=False) as file:
-                writer = CacheWriter(file)
-                build(writer)
-                if not writer.n_cases:
-                    raise InputError(f"{files[0]} holds no usable case. Check that it is the right file.")
-                writer.finish()
+            if is_locked:
+                clear_partials(folder, f".{path.name}.*.partial")
+            with atomic_path(path) as partial:
+                _write(partial, build, files[0])
     except OSError as error:
         raise InputError(f"Cannot build the cache {path} ({error}). Choose another data.cache_dir.") from None
     return _read(path)
+
+
+def _write(path: Path, build: Callable[[CacheWriter], None], source: Path) -> None:
+    with _Disk(path, "w+") as disk:
+        try:
+            with h5py.File(disk, "w", userblock_size=_PREFIX_BYTES) as file:
+                build(writer := CacheWriter(file, disk))
+                if not writer.n_cases:
+                    raise InputError(f"{source} holds no usable case. Check that it is the right file.")
+                writer.finish()
+            checksum = _checksum(disk)
+            disk.seek(0)
+            disk.write(checksum)
+        finally:
+            disk.check()
+
+
+def _checksum(file: io.FileIO) -> bytes:
+    file.seek(_PREFIX_BYTES)
+    return hashlib.file_digest(file, "sha256").digest()
 
 
 def _open(path: Path) -> h5py.File:
@@ -173,8 +235,10 @@ def _read(path: Path) -> Cache:
 
 
 def _load(path: Path) -> Cache | None:
-    with suppress(OSError, KeyError, ValueError, RuntimeError):
-        return _read(path)
+    """None if the file is missing, or if any byte of its content has changed."""
+    with suppress(OSError), io.FileIO(path) as file:
+        if file.read(_PREFIX_BYTES).startswith(_checksum(file)):
+            return _read(path)
     return None
 
 

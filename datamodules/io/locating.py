@@ -1,18 +1,18 @@
 """Finds a data set under the path that the user gave: unpacked, in a subfolder, or as an archive."""
 
 import os
-import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
-from filelock import FileLock
 from tqdm import tqdm
 
 from routecert.datamodules.io.caching import cache_folder, fingerprint
 from routecert.errors import InputError
+from routecert.store.files import clear_partials, locked
 
 _MAX_DEPTH = 4  # wget leaves PTB-XL in physionet.org/files/ptb-xl/1.0.3
 _MAX_FOLDERS = 2000
@@ -77,18 +77,24 @@ def _unpack(archive: Path, names: Sequence[str], members: Sequence[str], cache: 
             ):
                 return None
             target = cache / f"unpacked-{fingerprint([archive])[:24]}"
-            partial = target.with_name(f".{target.name}.partial")
-            cache.mkdir(parents=True, exist_ok=True)
-            with FileLock(target.with_suffix(".lock")):
-                if not target.exists():
-                    shutil.rmtree(partial, ignore_errors=True)
-                    patterns = [f"*{pattern.lower()}" for pattern in (*names, *members)]
-                    wanted = [m for m in listed if any(fnmatch(m.lower(), pattern) for pattern in patterns)]
-                    for member in tqdm(wanted, f"Unpacking {archive.name}", unit="file", delay=1):
-                        opened.extract(member, partial)
-                    partial.rename(target)
+            if not target.exists():
+                patterns = [f"*{pattern.lower()}" for pattern in (*names, *members)]
+                _extract(opened, [m for m in listed if any(fnmatch(m.lower(), p) for p in patterns)], target)
             return target
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(
             f"The archive {archive} is truncated or damaged ({error}). Fetch it again."
         ) from None
+
+
+def _extract(archive: zipfile.ZipFile, members: Sequence[str], target: Path) -> None:
+    with locked(target.with_suffix(".lock")) as is_locked:
+        if target.exists():  # another task unpacked it while this one waited
+            return
+        if is_locked:
+            clear_partials(target.parent, f".{target.name}*.partial")
+        with tempfile.TemporaryDirectory(".partial", f".{target.name}.", target.parent) as scratch:
+            for member in tqdm(members, "Unpacking", unit="file", delay=1, disable=None):
+                archive.extract(member, Path(scratch, "files"))
+            if not target.exists():  # without locks, another may have been quicker
+                Path(scratch, "files").rename(target)

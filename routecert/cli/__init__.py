@@ -1,7 +1,10 @@
 """The command line. A command's module is imported only when it runs, as most need no torch."""
 
+import errno
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from routecert import __version__
@@ -21,7 +24,9 @@ COMMANDS = {
     "export": "write a bundle for deployment",
     "predict": "route files through a bundle",
     "monitor": "watch a bundle's outcomes for excess risk and drift",
+    "sync": "upload the offline W&B runs of a folder, also after it has moved",
 }
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -38,6 +43,7 @@ def main(args: Sequence[str] | None = None) -> int:
         if name not in COMMANDS:
             raise InputError(f"{name!r} is no command. Choose from {', '.join(COMMANDS)}.")
         status: int = import_module(f"routecert.cli.{name.replace('-', '_')}").main(rest)
+        sys.stdout.flush()
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -47,8 +53,30 @@ def main(args: Sequence[str] | None = None) -> int:
     except Terminated:
         print("Stopped by SIGTERM. Run the same command to resume.", file=sys.stderr)
         return 143
+    except Exception as error:
+        if not (fault := _disk_fault(error)):
+            raise
+        remedy = "Use a folder that can be written" if fault.errno == errno.EROFS else "Free some space"
+        place = fault.filename or "the output"
+        print(f"error: Cannot write {place}: {fault.strerror}. {remedy}, and run again.", file=sys.stderr)
+        return 2
     return status
 
 
+def _disk_fault(error: BaseException | None) -> OSError | None:
+    """A full or read-only disk, even where a library failed anew in tidying up after it."""
+    while error and not (isinstance(error, OSError) and error.errno in _DISK_FAULTS):
+        error = error.__context__
+    return error if isinstance(error, OSError) else None
+
+
 def run() -> None:
-    sys.exit(main())
+    if not sys.stderr.isatty():  # tqdm reads this on its import
+        os.environ.setdefault("TQDM_DISABLE", "1")
+    status = main()
+    try:
+        sys.stdout.flush()
+    except OSError:  # it is reported, and Python would try again at its exit
+        with suppress(OSError):
+            sys.stdout.close()
+    sys.exit(status)

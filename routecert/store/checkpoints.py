@@ -1,5 +1,6 @@
 """Finished models on disk: Lightning checkpoints that also say what they were trained on."""
 
+import io
 import pickle
 import zipfile
 from collections.abc import Mapping
@@ -23,8 +24,9 @@ _NETWORK = "network."  # the format keeps a whole LightningModule, with its netw
 
 
 def write_checkpoint(path: Path, checkpoint: Mapping[str, Any]) -> None:
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        torch.save(checkpoint, file)
+    torch.save(checkpoint, content := io.BytesIO())  # torch reports a full disk as an internal error
+    with atomic_path(path) as partial:
+        partial.write_bytes(content.getbuffer())
 
 
 def read_checkpoint(path: Path, remedy: str) -> dict[str, Any]:

@@ -31,10 +31,11 @@ def store_routed(
 
 
 def find_routed(run: RunFolder, key: str | None) -> list[Path]:
-    """The files stored under `key`, or none if any is missing or changed."""
-    if key is None or not _index(run, key).exists():
+    """The files stored under `key`, or none if any is missing or changed, or the index is damaged."""
+    try:
+        paths = [run.routed / name for name in read_json(_index(run, key))["files"]] if key else []
+    except (InputError, KeyError, TypeError):
         return []
-    paths = [run.routed / name for name in read_json(_index(run, key))["files"]]
     return paths if all(path.is_file() and hash_file(path).startswith(path.stem) for path in paths) else []
 
 

@@ -1,4 +1,5 @@
 import os
+import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -77,3 +78,45 @@ def test_unusable_cache_folder_names_the_option(load, tmp_path):
     (tmp_path / "cache").touch()
     with pytest.raises(InputError, match=r"data\.cache_dir"):
         load()
+
+
+@pytest.mark.parametrize("place", [0, 0.001, 0.5, 0.85])
+def test_cache_with_zeroed_bytes_is_rebuilt(load, place):
+    path = load().values.path
+    with path.open("r+b") as file:
+        file.seek(int(place * path.stat().st_size))
+        file.write(bytes(1000))
+    cache = load()
+    assert load.builds == 2
+    np.testing.assert_array_equal(cache.values[np.arange(len(VALUES))], VALUES)
+
+
+@pytest.mark.parametrize("room", [100, 3000, 500_000, 1_315_000])
+def test_full_disk_is_an_input_error_wherever_it_strikes(load, tmp_path, room):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
+    try:
+        with pytest.raises(InputError, match=r"File too large.*data\.cache_dir"):
+            load()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not list(tmp_path.glob("cache/*.h5*")) + list(tmp_path.glob("cache/.*.partial"))
+    assert load().values.shape == VALUES.shape
+
+
+def test_warm_cache_of_many_files_opens_none_until_one_changes(tmp_path, monkeypatch):
+    files = [tmp_path / str(number) for number in range(200)]
+    for file in files:
+        file.write_text("one")
+    hashed, fingerprint = [], caching.fingerprint
+    monkeypatch.setattr(caching, "fingerprint", lambda files: hashed.append(1) or fingerprint(files))
+
+    def path():
+        return caching.cached(str(tmp_path), "many", files, None, lambda w: w.append(VALUES[:1])).values.path
+
+    first = path()
+    assert (path(), len(hashed)) == (first, 1)
+    os.utime(files[7], (0, 0))
+    assert (path(), len(hashed)) == (first, 2)
+    files[7].write_text("two")
+    assert path() != first

@@ -15,6 +15,10 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, wanted = self.server, self.headers["Range"]
         server.requests.append((self.path, wanted))
+        if server.busy:
+            self.send_response(429)
+            self.send_header("Retry-After", server.busy.pop())
+            return self.end_headers()
         file = server.folder / self.path.lstrip("/")
         if not file.is_file():
             return self.send_error(404)
@@ -40,6 +44,7 @@ def server(tmp_path, monkeypatch):
         server.server_activate()
         server.folder, server.url = tmp_path / "served", f"http://127.0.0.1:{server.server_port}"
         server.requests, server.ranges, server.cut_after = [], True, None
+        server.busy = []
         server.folder.mkdir()
         (server.folder / "big").write_bytes(np.random.default_rng(0).bytes(200_000))
         server.sha256 = hash_file(server.folder / "big")
@@ -72,6 +77,24 @@ def test_wrong_checksum_or_address_leaves_no_file(server, tmp_path, name, messag
     with pytest.raises(InputError, match=message):
         fetch(f"{server.url}/{name}", tmp_path / "out/file", "0" * 64)
     assert not list((tmp_path / "out").iterdir())
+
+
+def test_busy_server_is_given_the_time_that_it_asks_for_and_then_more_each_time(
+    server, tmp_path, monkeypatch
+):
+    server.busy, waits = ["0", "0", "7"], []
+    monkeypatch.setattr("urllib3.util.retry.time.sleep", waits.append)
+    fetch(f"{server.url}/big", tmp_path / "big", server.sha256)
+    assert waits == [7, 2, 4]
+
+
+def test_users_file_is_never_replaced_and_nothing_joins_it(server, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/big").write_text("an older copy")
+    with pytest.raises(InputError, match="never replaces"):
+        fetch_all(server.url, tmp_path / "out", {"other": server.sha256, "big": server.sha256})
+    fetch(f"{server.url}/big", tmp_path / "out/big", None)
+    assert ((tmp_path / "out/big").read_text(), server.requests) == ("an older copy", [])
 
 
 def test_listed_path_outside_the_folder_is_refused(server, tmp_path):
