@@ -9,6 +9,7 @@ from lightning import Callback, LightningModule, Trainer
 from routecert.acquire import Policy, PolicyOptions
 from routecert.certify import Certificate, CertificationOptions, Certifier
 from routecert.pipeline import Pipeline
+from routecert.pipeline.stopping import stopping_on_sigterm
 from routecert.protocols import CompletionModel, ReferenceModel, RoleData
 from routecert.report.terminal import print_certificate
 from routecert.run_folder import RunFolder
@@ -50,7 +51,7 @@ class CertificationCallback(Callback):
             data_key: Stands for all that shapes routing besides the weights, the policy, the task and the
                 split record: masks, say. With a key, stored routes are reused while none of those changes,
                 if all that the models hold is weights and plain values.
-            progress: Show progress bars.
+            progress: Show progress bars, in a terminal.
         """
         self.run, self.data = RunFolder(Path(run_dir)), data
         self.reference, self.completion = reference, completion
@@ -63,7 +64,8 @@ class CertificationCallback(Callback):
             self._pipeline(pl_module).check_parts()
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.certificate = self._pipeline(pl_module).certify_in(trainer, self.data_key, self.provenance)
+        with stopping_on_sigterm():  # Lightning would only note the signal
+            self.certificate = self._pipeline(pl_module).certify_in(trainer, self.data_key, self.provenance)
         if trainer.is_global_zero:
             print_certificate(self.certificate)
 

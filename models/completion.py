@@ -82,7 +82,7 @@ class CompletionModule(StageModule):
     def training_step(self, batch: EmbeddingBatch) -> Tensor:
         embeddings, present = batch
         loss = self.objective(embeddings, self._observe_some(present, None), present, None).mean()
-        self.log("completion/train_loss", loss, prog_bar=True)
+        self.log("completion/train_loss", loss)
         return loss
 
     def validation_step(self, batch: EmbeddingBatch, index: int) -> None:
@@ -101,4 +101,5 @@ class CompletionModule(StageModule):
         guess = network.complete(embeddings, observed, noise).float().mean(dim=1)
         hidden = network.widen(present & ~observed)
         self.error.update(*(network.standardize(values.flatten(1))[hidden] for values in (guess, embeddings)))
-        self.log_dict({f"completion/{role}_loss": self.loss, f"completion/{role}_mse": self.error})
+        self.log(f"completion/{role}_loss", self.loss, prog_bar=True)
+        self.log(f"completion/{role}_mse", self.error)

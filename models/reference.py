@@ -128,7 +128,7 @@ class ReferenceModule(StageModule):
                 probe(embeddings[:, index]), batch["extra_targets"], reduction="none"
             )
             loss = loss + self.extra_target_weight * (errors.sum(dim=1) * batch["present"][:, index]).mean()
-        self.log("reference/train_loss", loss, prog_bar=True)
+        self.log("reference/train_loss", loss)
         return loss
 
     def validation_step(self, batch: Batch, index: int) -> None:
@@ -154,5 +154,5 @@ class ReferenceModule(StageModule):
             self.accuracy.update(probabilities, batch["label"][known])
             self.auroc.update(probabilities, batch["label"][known])
         for name, metric in (("loss", self.loss), ("accuracy", self.accuracy), ("auroc", self.auroc)):
-            self.log(f"reference/{role}_{name}", metric, prog_bar=name == "accuracy")
+            self.log(f"reference/{role}_{name}", metric, prog_bar=name != "auroc")
         return embeddings

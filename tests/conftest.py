@@ -21,6 +21,27 @@ def _private_cache(tmp_path_factory):
     os.environ["ROUTECERT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def _card(request):
+    """A test that is marked `gpu` runs on the pretend card where there is no real one."""
+    if request.node.get_closest_marker("gpu"):
+        import torch
+
+        from tests.gpu.pretend_card import pretend_card
+
+        if not torch.cuda.is_available():
+            with pretend_card():
+                yield
+            return
+    yield
+
+
+@pytest.fixture
+def brief_planning(monkeypatch):
+    """For tests of how parts join: the planner's networks take 20 steps, and not 200 or more."""
+    monkeypatch.setattr("routecert.acquire.planning.heads.steps_for", lambda *_: 20)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real data sets, which the repository does not hold."""

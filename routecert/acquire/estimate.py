@@ -11,6 +11,7 @@ from routecert.acquire.translation import policy_of
 from routecert.errors import InputError
 
 MAX_HOURS = 36
+MAX_DRAWS = 1_000_000
 # On the hopeful side, so that only hopeless jobs are refused.
 CORE_FLOPS = 40e9
 GPU_FLOPS = 5e12
@@ -19,7 +20,10 @@ GPU_FLOPS = 5e12
 def memory_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
-    allotted = int(os.environ.get("SLURM_MEM_PER_NODE") or 0) << 20
+    per_node, per_cpu, cpus = (
+        int(os.environ.get(f"SLURM_{name}") or 0) for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    allotted = (per_cpu * cpus or per_node) << 20
     return allotted or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
@@ -30,6 +34,15 @@ def check_weights(stage: str, network: nn.Module, device: torch.device) -> None:
         raise InputError(
             f"Training the {stage} model takes about {needed / 2**30:,.0f} GB, and the {device.type} has "
             f"{present / 2**30:.0f} GB. Lower {stage}.hidden_size and the other sizes under {stage}."
+        )
+
+
+def check_draws(options: PolicyOptions) -> None:
+    """This needs no data and no model, so it also holds for a model whose cost cannot be estimated."""
+    if (draws := options.completions * options.hypotheticals) > MAX_DRAWS:
+        raise InputError(
+            f"J × K is {draws:,} draws for each candidate, and the limit is {MAX_DRAWS:,}: routing would "
+            "take days. Lower policy.completions or policy.hypotheticals."
         )
 
 

@@ -26,7 +26,7 @@ def encode_present(
     reference: ReferenceModel, task: Task, sources: Mapping[str, Tensor], present: Tensor
 ) -> Tensor:
     """(n, M, E), zero where a source is absent. Absent values may be anything, so encoders get zeros."""
-    if not present.all():
+    if present.is_cuda or not present.all():  # on a card, asking would make the host wait
         sources = {
             name: torch.where(here.view(-1, *[1] * (sources[name].ndim - 1)), sources[name], 0.0)
             for name, here in zip(task.names, present.T, strict=True)

@@ -1,7 +1,8 @@
 """Running models so that a route depends on its case alone, on every device."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import nn
@@ -11,20 +12,28 @@ from routecert.errors import InputError
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """Turn off gradients, autocast and TF32, which would move routes between devices."""
-    if device.type != "cuda":
+    """Turn off gradients, autocast, TF32 and bf16 products, which would move routes between devices."""
+    with ExitStack() as stack:
+        if hasattr(torch.backends, "fp32_precision"):
+            # From torch 2.9 on, reading the older flags fails once a user has set one of these.
+            for switch in _switches(device):
+                if switch.fp32_precision not in ("ieee", "none"):
+                    stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+                    switch.fp32_precision = "ieee"
+        elif device.type == "cuda":
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            stack.callback(setattr, torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
+            torch.set_float32_matmul_precision("highest")
+            torch.backends.cudnn.allow_tf32 = False
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
             yield
-        return
-    matmul, convolution = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
-    torch.set_float32_matmul_precision("highest")
-    torch.backends.cudnn.allow_tf32 = False
-    try:
-        with torch.no_grad(), torch.autocast("cuda", enabled=False):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(matmul)
-        torch.backends.cudnn.allow_tf32 = convolution
+
+
+def _switches(device: torch.device) -> list[Any]:
+    backends: Any = torch.backends
+    if device.type == "cuda":
+        return [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    return [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
 
 
 @contextmanager

@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
-
 from routecert.errors import InputError
 from routecert.pipeline.pipeline import Pipeline
 from routecert.pipeline.run import Run
 from routecert.run_folder import RunFolder
-from routecert.store.files import hash_json, read_json, write_json
+from routecert.store.files import hash_json, locked, read_json, write_json
 from routecert.tracking.runs import WandbOptions
 
 _DONE = "study-task.json"
@@ -65,12 +63,13 @@ class Seeds:
         root, wandb = self.run(seed).root, WandbOptions(**self._settings.stored["wandb"])
         self._settings.write(self._config)
         # A study that is submitted twice waits here for itself.
-        with FileLock(self.folder / f".{root.name}.lock"):
+        with locked(self.folder / f".{root.name}.lock"):
             if self.is_finished(seed):
                 return None
-            run = self._make_pipeline(run_dir=root, seed=seed, wandb=wandb).fit()
-            write_json(root / _DONE, self._stamp(seed))
-            return run
+            pipeline: Pipeline = self._make_pipeline(run_dir=root, seed=seed, wandb=wandb)
+            # A job may reach its time limit while W&B uploads.
+            pipeline._work.on_result = lambda: write_json(root / _DONE, self._stamp(seed))
+            return pipeline.fit()
 
     def _stamp(self, seed: int) -> dict[str, str]:
         return {"options": self._key, "try_id": read_json(self.run(seed).certificate)["provenance"]["try_id"]}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import lightning
 
-from routecert.acquire.estimate import check_routing
+from routecert.acquire.estimate import check_draws, check_routing
 from routecert.acquire.options import PolicyOptions
 from routecert.acquire.translation import needs_completions, policy_of
 from routecert.errors import InputError
@@ -33,6 +33,8 @@ class StageList:
                 f"There is no completion model, and {cause}. Give one, or set policy.confidence to direct "
                 "with a policy that needs none, such as stop_on_confidence."
             )
+        for policy in filter(needs_completions, policies):
+            check_draws(policy)
         completes = self.completion.always_runs or any(map(needs_completions, policies))
         return list(self) if completes else [self.reference]
 
@@ -76,7 +78,7 @@ class StageList:
             check_routing(policy, len(task.sources), n_cases, weights, work.device)
 
     def train_missing(self, work: Workspace, policies: Sequence[PolicyOptions], *, fitting: bool) -> None:
-        needed = self.needed_by(policies)
+        needed, seed = self.needed_by(policies), work.settings.stored["seed_everything"]
         for stage in self:
             if stage.finished:
                 path = stage.keep(work)
@@ -84,5 +86,7 @@ class StageList:
                     work.say(f"The {stage.name} model is finished: {path}")
             elif stage in needed and not stage.is_done:
                 # Each stage seeds itself, to train alike whether or not the one before was reused.
-                lightning.seed_everything(work.settings.stored["seed_everything"], verbose=False)
+                lightning.seed_everything(seed, verbose=False)
                 stage.train(work)
+        if fitting:  # likewise for a user's policy that learns by chance
+            lightning.seed_everything(seed, verbose=False)

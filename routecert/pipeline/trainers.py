@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from jsonargparse import ArgumentError, ArgumentParser
 from lightning import Callback, LightningModule, Trainer
+from lightning.fabric.plugins.environments.cluster_environment import ClusterEnvironment
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.plugins.io.checkpoint_io import CheckpointIO
 from lightning.fabric.plugins.io.torch_io import TorchCheckpointIO
@@ -20,6 +21,8 @@ from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
 from torch.utils.data import DataLoader
 
 from routecert.errors import InputError
+from routecert.pipeline.devices import check_card, start_card
+from routecert.pipeline.stopping import KeepSigtermHandler
 from routecert.store.checkpoints import write_checkpoint
 
 TRAINER_DEFAULTS = {"max_epochs": 20, "devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 20}
@@ -50,22 +53,6 @@ class _Idle(LightningModule):
 
 def in_each_process(trainer: Trainer, work: Callable[[], object]) -> None:
     trainer.test(_Idle(work), DataLoader(range(trainer.world_size)), verbose=False)  # type: ignore[arg-type]
-
-
-def check_card(capability: tuple[int, int], name: str, architectures: list[str]) -> None:
-    """Torch sees a card that its build has no kernels for, and fails only at the first one."""
-    for architecture in architectures:
-        kind, _, number = architecture.partition("_")
-        built = divmod(int(number.rstrip("af")), 10)
-        # Machine code runs within its major version; PTX is compiled for anything newer.
-        if built <= capability and (kind == "compute" or built[0] == capability[0]):
-            return
-    raise InputError(
-        f"This torch build has no kernels for the {name}, "
-        f"whose compute capability is {capability[0]}.{capability[1]}. "
-        "A V100 needs the CUDA 12.6 build: run `make setup TORCH=cu126`, or install that build of torch "
-        "yourself. To go on without the card, add --trainer.accelerator cpu."
-    )
 
 
 def add_trainer_options(parser: ArgumentParser) -> None:
@@ -100,12 +87,13 @@ def make_trainer(given: Mapping[str, Any], callbacks: Sequence[Callback] = (), *
         raise InputError(
             f"{' '.join(str(error).split()).rstrip('.')}. Correct that trainer option."
         ) from None
-    callbacks = [*_listed(options["callbacks"]), *callbacks]
+    callbacks = [*_listed(options["callbacks"]), *callbacks, KeepSigtermHandler()]
     if options["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
-        # The default bar prints nothing to a batch job's log until training ends.
         callbacks.append(TQDMProgressBar(refresh_rate=20))
     plugins = _listed(options["plugins"])
-    if not plugins and int(os.environ.get("SLURM_NTASKS", "1")) == 1:
+    # A job may hold several tasks. Only `srun` starts a process for each.
+    is_alone = int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) == 1
+    if is_alone and not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
         # One task starts its own processes, and resumes from the run folder with no help from Lightning.
         plugins.append(LightningEnvironment())
     if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
@@ -117,17 +105,13 @@ def make_trainer(given: Mapping[str, Any], callbacks: Sequence[Callback] = (), *
     }
     try:
         trainer = Trainer(**options)
-    except (MisconfigurationException, ValueError, TypeError) as error:
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
         raise InputError(
             f"The trainer options cannot work here: {error} Change them with --trainer.*."
         ) from None
     device = trainer.strategy.root_device
     if device.type == "cuda" and torch.version.cuda:
-        check_card(
-            torch.cuda.get_device_capability(device),
-            torch.cuda.get_device_name(device),
-            torch.cuda.get_arch_list(),
-        )
+        check_card(*start_card(device), torch.cuda.get_arch_list())
     if trainer.precision.endswith("-true") and trainer.precision != "32-true":
         raise InputError(
             f"trainer.precision is {trainer.precision}, and routing needs fp32 weights. "
@@ -151,5 +135,7 @@ def _quieten() -> None:
         ".*LeafSpec",
         "Experiment logs directory",
         "No positive samples",
+        "Can't initialize NVML",
+        "CUDA initialization",
     ):
         warnings.filterwarnings("ignore", message)

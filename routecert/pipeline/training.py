@@ -1,6 +1,8 @@
 """Training one model, resumed from its own folder."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import lightning
@@ -11,7 +13,9 @@ from torch.utils.data import DataLoader
 
 from routecert.errors import InputError
 from routecert.models import CompletionModule, ReferenceModule
+from routecert.pipeline.epoch_lines import EpochLines
 from routecert.pipeline.keep_best import KeepBest
+from routecert.pipeline.resuming import ExactResume
 from routecert.pipeline.workspace import Workspace
 from routecert.run_folder import Stage
 from routecert.store.checkpoints import FinishedModel, read_checkpoint
@@ -42,8 +46,12 @@ def train(
         every_n_epochs=longer.get("check_val_every_n_epoch"),
     )
     loggers = [CSVLogger(folder, "curves"), *([work.logger] if work.logger else [])]
-    trainer = work.trainer(stage, [best, latest], logger=loggers, **longer)
-    trainer.fit(module, cases, tuning, ckpt_path=last if resuming else None, weights_only=True)
+    callbacks = [best, latest, ExactResume()]
+    if longer or not work.progress:
+        callbacks.append(EpochLines(work.say, longer.get("check_val_every_n_epoch", 1)))
+    trainer = work.trainer(stage, callbacks, logger=loggers, **longer)
+    with _repeatable_kernels():
+        trainer.fit(module, cases, tuning, ckpt_path=last if resuming else None, weights_only=True)
     # The last epoch may fall between two scheduled validations.
     trainer.validate(module, tuning, verbose=False)
     if best.weights:
@@ -54,8 +62,18 @@ def train(
             f"{stage}.learning_rate, and run `fit` with a new --run_dir."
         )
     if work.logger and best.weights:
-        work.logger.log_metrics({best.monitor: best.loss})
+        work.logger.summarise({best.monitor: best.loss})
     return trainer
+
+
+@contextmanager
+def _repeatable_kernels() -> Iterator[None]:
+    """Some of cuDNN's convolutions sum their gradients in another order each time."""
+    before, torch.backends.cudnn.deterministic = torch.backends.cudnn.deterministic, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.deterministic = before
 
 
 def _lengthened(work: Workspace, stage: Stage, module: Module, n_batches: int) -> dict[str, int]:

@@ -1,31 +1,34 @@
 """Where a pipeline works: its folder, its data, its trainers and its log."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 from lightning import Callback, LightningDataModule, Trainer
 from lightning.pytorch.utilities import rank_zero_only
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 from tqdm import tqdm
 
 from routecert.acquire.router import routing_device
-from routecert.errors import InputError, Terminated
+from routecert.errors import InputError
 from routecert.networks.embedding import EmbeddedCases, embed
 from routecert.networks.precision import ready_to_route
 from routecert.parts import Configured, init_args, outside_code, require
+from routecert.pipeline.devices import check_gpu_is_used, describe_device
 from routecert.pipeline.settings import Settings
+from routecert.pipeline.stopping import stopping_on_sigterm
 from routecert.pipeline.trainers import PLACEMENT, make_trainer
 from routecert.protocols import Batch, ReferenceModel, RoleData
 from routecert.run_folder import RunFolder, Stage
 from routecert.splits import Role, keep_splits
-from routecert.store.files import hash_json
+from routecert.store.files import clear_partials, hash_json, locked
 from routecert.task import Task
 from routecert.tracking.runs import ForgivingLogger, WandbOptions, tracked
+
+_WRITTEN_UNDER_LOCK = ("", "checkpoints/*/", "routed/", "policies/", "certificates/", "compare/**/")
 
 
 @dataclass
@@ -37,6 +40,7 @@ class Workspace:
     wandb: WandbOptions
     logger: ForgivingLogger | None = None
     quiet: bool = False  # print nothing
+    on_result: Callable[[], None] | None = None  # called once the work is stored, before W&B finishes
 
     @property
     def is_main(self) -> bool:
@@ -44,8 +48,9 @@ class Workspace:
 
     @property
     def progress(self) -> bool:
+        """Whether to draw bars, which would fill a log."""
         wanted = self.settings.stored["trainer"].get("enable_progress_bar") is not False
-        return wanted and self.is_main and not self.quiet
+        return wanted and self.is_main and not self.quiet and sys.stdout.isatty() and sys.stderr.isatty()
 
     @property
     def has_checkpoints(self) -> bool:
@@ -57,8 +62,9 @@ class Workspace:
 
     def read_data(self) -> Task:
         if isinstance(self.data, LightningDataModule):
-            self.data.prepare_data()
-            self.data.setup("fit")
+            with stopping_on_sigterm():
+                self.data.prepare_data()
+                self.data.setup("fit")
         require("a data set", self.data, ("task", "splits", "loader"))
         return self.data.task
 
@@ -84,7 +90,10 @@ class Workspace:
         own = {"default_root_dir": root, "logger": self.logger or False, "enable_checkpointing": bool(stage)}
         if not self.progress:
             own["enable_progress_bar"] = False
-        return make_trainer(options, callbacks, **own | fixed)
+        trainer = make_trainer(options, callbacks, **own | fixed)
+        if stage:
+            check_gpu_is_used(trainer.strategy.root_device, options.get("accelerator", "auto"))
+        return trainer
 
     def batches(self, role: Role, doing: str) -> Iterable[Batch]:
         batches: Iterable[Batch] = tqdm(
@@ -100,24 +109,27 @@ class Workspace:
     def held(self, command: str) -> Iterator[None]:
         """Hold the run folder, record the split and the config in it, and log to one W&B run."""
         run = self.run
-        with ExitStack() as stack:
+        with stopping_on_sigterm(), ExitStack() as stack:
             if self.is_main:
-                run.root.mkdir(parents=True, exist_ok=True)
                 try:
-                    stack.enter_context(FileLock(run.root / ".lock", timeout=0))
-                except Timeout:
+                    is_locked = stack.enter_context(locked(run.root / ".lock", wait=False))
+                except TimeoutError:
                     raise InputError(
                         f"Another command is working in {run.root}. Wait, or use another --run_dir."
                     ) from None
+                for place in _WRITTEN_UNDER_LOCK if is_locked else ():
+                    clear_partials(run.root, f"{place}.*.partial")
                 if not self.has_checkpoints and not run.certificate.exists():
                     run.splits.unlink(missing_ok=True)  # nothing depends on it yet
                 keep_splits(run.splits, self.data.splits)
                 if command == "fit" or not run.config.exists():
                     self.settings.write(run.config)
-                tracker = stack.enter_context(tracked(run.root, self.wandb, command, self.settings.stored))
+                self.say(f"Device: {describe_device(self.device)}")
+                tracker = stack.enter_context(
+                    tracked(run.root, self.wandb, command, self.settings.stored, self.say)
+                )
                 self.logger = ForgivingLogger(experiment=tracker) if tracker else None
                 stack.callback(setattr, self, "logger", None)
-            try:
-                yield
-            except SIGTERMException:  # Lightning would exit with 0, which Slurm's `afterok` takes for success
-                raise Terminated(143) from None
+            yield
+            if self.on_result and self.is_main:
+                self.on_result()

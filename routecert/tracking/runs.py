@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +12,18 @@ from typing import Any, Literal
 
 import wandb
 from lightning.pytorch.loggers import WandbLogger
-from requests.utils import get_netrc_auth
+from wandb.sdk import wandb_setup
+from wandb.sdk.lib import wbauth
 
-from routecert.certify import Certificate
+from routecert.cases import NO_TARGET, RoutedCases
+from routecert.certify import Certificate, load_run
 from routecert.report.terminal import pattern_rows
-from routecert.run_folder import RunFolder
+from routecert.run_folder import STAGES, RunFolder
 from routecert.store.files import write_text
 from routecert.store.formats import Stored
 
 CONNECT_SECONDS = 30
+FINISH_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,8 @@ class WandbOptions(Stored):
     """Weights & Biases. These options change no result.
 
     Attributes:
-        mode: `auto` follows WANDB_MODE, and otherwise is online with a login and offline without.
-        project: The project. If null, WANDB_PROJECT or `routecert`.
+        mode: `auto` follows wandb's own settings, and is offline where there is no login.
+        project: The project. If null, the one in wandb's settings, or `routecert`.
         entity: The team or user. If null, W&B's default.
         group: Joins runs. If null, the run folder keeps a name that later commands reuse.
         name: The run's name. If null, the run folder's name and the command.
@@ -55,7 +58,7 @@ def forgiving(what: str) -> Iterator[None]:
 
 
 class ForgivingLogger(WandbLogger):
-    """Stops logging curves at the first failure, so that training goes on."""
+    """Gives each model's curves their own axis. It stops at the first failure, so that training goes on."""
 
     _working = True
 
@@ -67,18 +70,36 @@ class ForgivingLogger(WandbLogger):
         if self._working:
             self._working = False
             with forgiving("log the curves"):
-                super().log_metrics(metrics, step)
+                self.experiment.log(_with_own_axis(metrics, step))
                 self._working = True
+
+    def summarise(self, metrics: Mapping[str, float]) -> None:
+        with forgiving("log the summary"):
+            self.experiment.summary.update(dict(metrics))
+
+
+def _with_own_axis(metrics: Mapping[str, float], step: int | None) -> dict[str, float]:
+    """Both models count their steps and epochs from 0, so a shared axis would run backwards."""
+    stage = next((stage for stage in STAGES for name in metrics if name.startswith(f"{stage}/")), None)
+    if stage is None or step is None:
+        return dict(metrics)
+    own = {f"{stage}/epoch" if name == "epoch" else name: value for name, value in metrics.items()}
+    return own | {f"{stage}/step": step}
 
 
 def _modes(options: WandbOptions) -> list[Any]:
-    """The modes to try, in turn."""
-    mode = os.environ.get("WANDB_MODE", "auto") if options.mode == "auto" else options.mode
-    if mode == "auto":
-        server = os.environ.get("WANDB_BASE_URL") or wandb.Settings().base_url
-        keys = (os.environ.get("WANDB_API_KEY"), os.environ.get("WANDB_IDENTITY_TOKEN_FILE"))
-        mode = "online" if any(keys) or get_netrc_auth(server) else "offline"
-    return {"disabled": [], "online": ["online", "offline"]}.get(mode, ["offline"])
+    """The modes to try, in turn. Where wandb would ask for a login, the run is offline."""
+    if options.mode == "disabled":
+        return []
+    settings = wandb_setup.singleton().settings  # from its settings files and the environment
+    mode = settings.mode if options.mode == "auto" else options.mode
+    if mode == "disabled":
+        return []
+    if mode not in ("offline", "dryrun"):
+        with forgiving("read the login"):
+            if wbauth.authenticate_session(host=settings.base_url, source="routecert", prompt=False):
+                return [mode, "offline"]
+    return ["offline"]
 
 
 @contextmanager
@@ -99,9 +120,39 @@ def _group(folder: Path, options: WandbOptions) -> str:
     return kept.read_text(encoding="utf-8")
 
 
+def _start(folder: Path, options: WandbOptions, mode: Any, job: str, config: Mapping[str, Any]) -> wandb.Run:
+    own = wandb_setup.singleton().settings
+    run = wandb.init(
+        dir=folder,
+        mode=mode,
+        project=options.project or own.project or "routecert",
+        entity=options.entity,
+        group=_group(folder, options),
+        name=options.name or f"{folder.name}-{job}",
+        job_type=job,
+        config=dict(config),
+        reinit="create_new",
+        settings=wandb.Settings(
+            init_timeout=CONNECT_SECONDS,
+            finish_timeout=own.finish_timeout or FINISH_SECONDS,
+            finish_timeout_raises=True,
+            silent=True,
+            console="off",
+        ),
+    )
+    for stage in STAGES:
+        run.define_metric(f"{stage}/step", hidden=True)
+        run.define_metric(f"{stage}/*", step_metric=f"{stage}/step")
+    return run
+
+
 @contextmanager
 def tracked(
-    folder: Path, options: WandbOptions, job: str, config: Mapping[str, Any]
+    folder: Path,
+    options: WandbOptions,
+    job: str,
+    config: Mapping[str, Any],
+    say: Callable[[str], None] = print,
 ) -> Iterator[wandb.Run | None]:
     """Yield a new W&B run whose files lie in `folder`, or None if W&B is off or cannot start.
 
@@ -109,30 +160,19 @@ def tracked(
     """
     folder, run = folder.resolve(), None
     # Staged artifacts must lie with the run, or they stay on the compute node.
-    with _environment(WANDB_DATA_DIR=str(folder / "wandb" / "data")):
+    with _environment(WANDB_DATA_DIR=str(folder / "wandb" / "data"), WANDB_SILENT="true"):
         for mode in _modes(options):
             with forgiving(f"start {mode}"):
-                run = run or wandb.init(
-                    dir=folder,
-                    mode=mode,
-                    project=options.project or os.environ.get("WANDB_PROJECT", "routecert"),
-                    entity=options.entity,
-                    group=_group(folder, options),
-                    name=options.name or f"{folder.name}-{job}",
-                    job_type=job,
-                    config=dict(config),
-                    reinit="create_new",
-                    settings=wandb.Settings(init_timeout=CONNECT_SECONDS, silent=True, console="off"),
-                )
+                run = run or _start(folder, options, mode, job, config)
         exit_code = 1
         try:
             yield run
             exit_code = 0
         finally:
             if run is not None:
-                with forgiving("finish"):
+                with forgiving("finish; `wandb sync` uploads the rest"):
                     where = f"wandb sync {shlex.quote(str(Path(run.dir).parent))}"
-                    print(
+                    say(
                         f"W&B ran offline. To upload, `wandb login` and then: {where}"
                         if run.offline
                         else f"W&B: {run.url}"
@@ -141,14 +181,19 @@ def tracked(
 
 
 def log_certificate(run: wandb.Run, certificate: Certificate, folder: RunFolder) -> None:
-    """Log the per-pattern table, the summary, and the certificate and models as artifacts."""
+    """Log the per-pattern table, the summary, the figures, and the certificate and models as artifacts."""
     with forgiving("log the certificate"):
         stored = certificate.to_json()
         header, rows = pattern_rows(certificate)
         run.log({"patterns": wandb.Table(columns=list(header), data=[list(row) for row in rows])})
-        metrics = {k: v for k, v in stored["evaluation"].items() if isinstance(v, int | float)}
+        metrics: dict[str, Any] = {
+            k: v for k, v in stored["evaluation"].items() if isinstance(v, int | float)
+        }
         metrics["n_certified"] = sum(entry["status"] == "certified" for entry in stored["patterns"])
+        metrics["statement"] = certificate.statement
+        metrics |= {f"bill/{name}": value for name, value in (stored.get("bill") or {}).items()}
         run.summary.update({f"certificate/{name}": value for name, value in metrics.items()})
+        run.notes = run.notes or certificate.statement
         # Offline runs cannot `use_artifact`, so the hashes in names and metadata are the link.
         models = stored["provenance"].get("models", {})
         for stage, model in models.items():
@@ -161,3 +206,16 @@ def log_certificate(run: wandb.Run, certificate: Certificate, folder: RunFolder)
         )
         artifact.add_file(str(folder.certificate))
         run.log_artifact(artifact)
+    with forgiving("log the figures"):
+        from routecert.tracking.figures import certificate_images  # this imports matplotlib
+
+        cases = load_run(folder)[1][certificate.policy_index]
+        run.summary["certificate/true_label_error"] = _true_label_error(certificate, cases)
+        run.log(certificate_images(certificate, cases))
+
+
+def _true_label_error(certificate: Certificate, cases: RoutedCases) -> float | None:
+    """Among the answered evaluation cases that have a label."""
+    cases = cases.take((cases.role == "evaluation") & (cases.label != NO_TARGET))
+    wrong = (cases.prediction != cases.label)[certificate.answers(cases)]
+    return float(wrong.mean()) if len(wrong) else None

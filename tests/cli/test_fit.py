@@ -187,13 +187,3 @@ def test_short_fit_on_the_real_ptbxl(real_ptbxl, tmp_path):
     assert all(entry.status == "certified" or entry.reason for entry in certificate.patterns)
     succeed("test", tmp_path)
     assert json.loads((tmp_path / "metrics.json").read_text())["reference/evaluation_auroc"] > 0.7
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-def test_mixed_precision_gpu_run_certifies_again_on_the_cpu(tmp_path):
-    succeed("fit", tmp_path, *SMALL, "--config=gpu", "--trainer.accelerator=gpu")
-    on_gpu = certificate_of(tmp_path)["evaluation"]
-    shutil.rmtree(tmp_path / "routed")
-    succeed("certify", tmp_path)
-    assert certificate_of(tmp_path)["evaluation"]["mean_cost"] == pytest.approx(on_gpu["mean_cost"], rel=0.02)

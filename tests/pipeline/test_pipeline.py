@@ -115,7 +115,7 @@ def test_script_that_reuses_both_checkpoints_of_such_a_run_still_works(
     assert certificate_of(tmp_path)["provenance"]["models"] == certificate_of(trained)["provenance"]["models"]
 
 
-def test_completion_may_be_none_only_where_none_is_needed(reusing, tmp_path):
+def test_completion_may_be_none_only_where_none_is_needed(reusing, tmp_path, brief_planning):
     reusing |= {"completion": None, "completion_ckpt": None, "run_dir": tmp_path / "run"}
     for policy, cause in [
         ("greedy", "greedy needs completions"),

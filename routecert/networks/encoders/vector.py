@@ -12,11 +12,14 @@ class VectorEncoder(Encoder):
     """An MLP over standardised numbers and one-hot categories."""
 
     name = "vector"
+    numeric: Tensor
 
     def build(self, form: SourceFormat, shape: ReferenceShape) -> None:
         width = shape.encoder_width
         self.categorical = {form.channels.index(name): len(seen) for name, seen in form.categories.items()}
-        self.numeric = [column for column in range(form.shape[0]) if column not in self.categorical]
+        numeric = [column for column in range(form.shape[0]) if column not in self.categorical]
+        # A list would be copied to the card at each step, and the host would wait for that.
+        self.register_buffer("numeric", torch.tensor(numeric, dtype=torch.int64), persistent=False)
         self.standardize = Standardize(len(self.numeric))
         inputs = len(self.numeric) + sum(self.categorical.values())
         self.layers = nn.Sequential(
