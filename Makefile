@@ -3,7 +3,7 @@ TORCH ?= auto
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: run test lint setup setup-dev
+.PHONY: run test lint lower-bounds setup setup-dev
 
 run: setup
 	$(BIN)/python train.py fit $(ARGS)
@@ -15,6 +15,9 @@ lint: setup-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+lower-bounds:
+	PYTHON="$(PYTHON)" bash scripts/lower-bounds.sh
 
 setup:
 	@PYTHON="$(PYTHON)" bash scripts/setup.sh "$(TORCH)"

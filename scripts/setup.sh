@@ -2,19 +2,31 @@
 # Create .venv with the tested versions, unless it is up to date:  scripts/setup.sh TORCH [EXTRA]
 #
 # TORCH is `cu126`, `cpu`, `default` (pip's choice) or `auto`. Only the CUDA 12.6 build has kernels for
-# cards older than compute capability 7.5, such as the V100, and `auto` takes it on seeing one. A login
-# node has no card, so say `cu126` there. With TORCH_ONLY=1 the script prints its choice and stops.
+# cards older than compute capability 7.5, such as the V100, and the default build needs driver 580.
+# `auto` takes cu126 on seeing an older card or driver. A login node has no card, so say `cu126` there.
+# With TORCH_ONLY=1 the script prints its choice and stops.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 build=${1:-auto} extra=${2:-}
 
+ask() { nvidia-smi "--query-gpu=$1" --format=csv,noheader 2>/dev/null || true; }
+
 if [[ $build == auto ]]; then
-    build=default
-    for capability in $(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true); do
-        if [[ $capability =~ ^([0-9]+)\.([0-9])$ ]] && ((BASH_REMATCH[1] * 10 + BASH_REMATCH[2] < 75)); then
-            build=cu126
-        fi
+    build=default needed_driver=525
+    for capability in $(ask compute_cap); do
+        [[ $capability =~ ^([0-9]+)\.([0-9])$ ]] || continue
+        ((BASH_REMATCH[1] * 10 + BASH_REMATCH[2] >= 75)) || build=cu126
+        ((BASH_REMATCH[1] < 10)) || needed_driver=580 # CUDA 12.6 has no kernels for these
     done
+    if [[ $(ask driver_version) =~ ^([0-9]{3,})\. ]]; then
+        driver=${BASH_REMATCH[1]}
+        ((driver >= 580)) || build=cu126
+        if ((driver < needed_driver)); then
+            echo "The NVIDIA driver is $driver, and torch needs $needed_driver for this card." \
+                "Until it is updated, add --trainer.accelerator cpu." >&2
+            build=default
+        fi
+    fi
 fi
 if [[ ! $build =~ ^(cu126|cpu|default)$ ]]; then
     echo "error: TORCH is '$build'. Choose from auto, cu126, cpu and default." >&2
@@ -25,6 +37,7 @@ if [[ -n ${TORCH_ONLY:-} ]]; then
     exit
 fi
 
+[[ -t 1 ]] || export PIP_QUIET=1 # a log should show the run
 stamp=.venv/installed${extra:+-$extra}
 wanted="$PWD $(cat pyproject.toml constraints.txt | cksum)"
 if [[ ! -x .venv/bin/pip ]]; then

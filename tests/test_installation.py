@@ -42,17 +42,21 @@ def test_installed_program_fits_beside_a_users_own_models_folder(tmp_path, origi
 
 
 @pytest.mark.parametrize(
-    ("cards", "asked", "chosen"),
+    ("cards", "driver", "asked", "chosen"),
     [
-        ("7.0", "auto", "cu126"),
-        ("9.0 7.0", "auto", "cu126"),
-        ("7.5 12.0", "auto", "default"),
-        ("", "auto", "default"),
-        ("", "cu126", "cu126"),
+        ("7.0", "580.65.06", "auto", "cu126"),
+        ("9.0 7.0", "580.65.06", "auto", "cu126"),
+        ("7.5 12.0", "580.65.06", "auto", "default"),
+        ("8.0", "535.104.05", "auto", "cu126"),
+        ("12.0", "570.86.10", "auto", "default"),
+        ("", "", "auto", "default"),
+        ("", "", "cu126", "cu126"),
     ],
 )
-def test_setup_picks_the_torch_build_that_the_card_needs(tmp_path, cards, asked, chosen):
-    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '%s\\n' {cards}\n")
+def test_setup_picks_the_torch_build_that_the_card_and_driver_need(tmp_path, cards, driver, asked, chosen):
+    (tmp_path / "nvidia-smi").write_text(
+        f"#!/bin/sh\ncase $1 in *driver*) echo {driver} ;; *) printf '%s\\n' {cards} ;; esac\n"
+    )
     (tmp_path / "nvidia-smi").chmod(0o755)
     environment = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}", "TORCH_ONLY": "1"}
     assert (
