@@ -60,7 +60,7 @@ _REMEDY = (
 class MHEALTH(UnitDataModule):
     """MHEALTH from its UCI log files. Banos et al., 2014, CC BY 4.0."""
 
-    sampling = Sampling("window", "subject", "these_units")
+    sampling = Sampling("window", "subject", "these_units", dropped="the time outside the listed activities")
 
     def __init__(
         self,
