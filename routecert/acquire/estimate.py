@@ -41,8 +41,8 @@ def check_draws(options: PolicyOptions) -> None:
     """This needs no data and no model, so it also holds for a model whose cost cannot be estimated."""
     if (draws := options.completions * options.hypotheticals) > MAX_DRAWS:
         raise InputError(
-            f"J × K is {draws:,} draws for each candidate, and the limit is {MAX_DRAWS:,}: routing would "
-            "take days. Lower policy.completions or policy.hypotheticals."
+            f"J × K is {draws:,} draws for each candidate, and the limit is {MAX_DRAWS:,}: more takes "
+            "days and many GB. Lower policy.completions or policy.hypotheticals."
         )
 
 
