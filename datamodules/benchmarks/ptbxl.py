@@ -1,16 +1,14 @@
 """PTB-XL: twelve-lead ECGs, bought in stages."""
 
 import ast
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from numpy.typing import NDArray
 from tqdm import tqdm
 
 from routecert.datamodules.case_set import CaseSet, Rows
@@ -42,7 +40,8 @@ _REMEDY = (
     "folder, or add --data.download true."
 )
 _AGE_BANDS = {"under 40": 0, "40 to 59": 40, "60 to 74": 60, "75 and over": 75}
-_RECORDS_PER_PROCESS = 500
+_RECORDS_PER_BLOCK = 250
+_READER_VERSION = 2  # raise it when a cache could hold what is now refused
 Fold = Annotated[int, Range(ge=1, le=10)]
 
 
@@ -138,7 +137,7 @@ class PTBXL(RoleDataModule):
                 f"The record file {missing[0]} is missing ({len(missing):,} in all). Restore the files, or "
                 "add --data.download true."
             )
-        cache = cached(self.cache_dir, "ptbxl", files, None, partial(_write_signals, records))
+        cache = cached(self.cache_dir, "ptbxl", files, _READER_VERSION, partial(_write_signals, records))
         return replace(cases, values=cache.values, values_hash=cache.values_hash)
 
     def split(self, cases: CaseSet) -> Split:
@@ -297,21 +296,8 @@ def _subset(cases: CaseSet, rows: Rows) -> CaseSet:
     return replace(cases, **{name: getattr(cases, name)[rows] for name in fields}, attributes=attributes)
 
 
-def _signals(records: Sequence[Path]) -> Iterator[NDArray[np.float32]]:
-    read = partial(read_leads, leads=LEADS, sampling_rate=SAMPLING_RATE, n_samples=N_SAMPLES)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    processes = min(cores, 8, len(records) // _RECORDS_PER_PROCESS)
-    if processes < 2:
-        yield from map(read, records)
-        return
-    # Parsing headers takes most of wfdb's time, and holds the interpreter lock.
-    pool = ProcessPoolExecutor(processes)
-    try:
-        yield from pool.map(read, records, chunksize=50)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def _write_signals(records: Sequence[Path], writer: CacheWriter) -> None:
-    for signal in tqdm(_signals(records), "Caching PTB-XL", len(records), unit="record", delay=1):
-        writer.append(signal[None])
+    read = partial(read_leads, leads=LEADS, sampling_rate=SAMPLING_RATE, n_samples=N_SAMPLES)
+    signals = map(read, tqdm(records, "Caching PTB-XL", unit="record", delay=1))
+    while block := list(islice(signals, _RECORDS_PER_BLOCK)):
+        writer.append(np.stack(block))
