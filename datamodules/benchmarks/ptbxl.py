@@ -194,12 +194,14 @@ class PTBXL(RoleDataModule):
 
     def _download(self, root: Path) -> None:
         with download_lock(root):
-            listing = root / "SHA256SUMS.txt"
-            fetch(f"{self.url}/{listing.name}", listing, None, progress=False)
+            # A SHA256SUMS.txt that is there already may be the user's, and of another version.
+            listing, address = root / ".SHA256SUMS.txt", f"{self.url}/SHA256SUMS.txt"
+            listing.unlink(missing_ok=True)
+            fetch(address, listing, None, progress=False)
             lines = (line.split(maxsplit=1) for line in listing.read_text("utf-8", "replace").splitlines())
             sums = {line[1].lstrip("*").removeprefix("./"): line[0] for line in lines if len(line) == 2}
             if not {DATABASE, STATEMENTS} <= set(sums):
-                raise InputError(f"{self.url}/{listing.name} does not list PTB-XL's tables. Check data.url.")
+                raise InputError(f"{address} does not list PTB-XL's tables. Check data.url.")
             wanted = [
                 name for name in sums if name in (DATABASE, STATEMENTS) or name.startswith("records100/")
             ]
