@@ -55,6 +55,10 @@ class Record:
         listed = " ".join(match[1] for match in map(_DIAGNOSES.fullmatch, self._header) if match)
         return tuple(code for code in re.split(r"[,;\s]+", listed) if code.lower() not in ("", "unknown"))
 
+    @property
+    def lead_names(self) -> Sequence[str]:
+        return self._signals.names
+
     def leads(self, names: Sequence[str], sampling_rate: float, n_samples: int) -> NDArray[np.float32]:
         """Return (leads, time) in mV. Leads are picked by name, in any case, and no other lead is checked.
 
