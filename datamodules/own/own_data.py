@@ -1,4 +1,4 @@
-"""Your own table or arrays, described in a few lines of YAML."""
+"""Your own table, arrays or ECG records, described in a few lines of YAML."""
 
 import glob
 from collections.abc import Callable, Mapping
@@ -10,28 +10,33 @@ from typing import Any, ClassVar
 import numpy as np
 
 from routecert.datamodules.case_set import CaseSet, Content, IdenticalRows, kind_of, side_by_side
-from routecert.datamodules.io.caching import cached
+from routecert.datamodules.io.caching import Cache, CacheWriter, cached
 from routecert.datamodules.io.locating import find, given_folder, not_found
 from routecert.datamodules.own.labels import classes_of
 from routecert.datamodules.own.layout import Layout
-from routecert.datamodules.own.reader import write_own_file
+from routecert.datamodules.own.reader import write_own_file, write_records
+from routecert.datamodules.own.records import Recordings
 from routecert.datamodules.roles.splitting import fold_named
 from routecert.datamodules.source_entries import check_entries, names_in
 from routecert.datamodules.unit_data import Sampling, UnitDataModule
 from routecert.errors import InputError
-from routecert.ranges import check_ranges
+from routecert.ranges import Positive, check_ranges
 from routecert.readers.dialect import Dialect
+from routecert.readers.ecg import RECORD_SUFFIXES, find_records
 from routecert.readers.names import merge_spellings
+from routecert.readers.record_labels import label_records
 from routecert.splits import FIRST_RULES
 from routecert.task import Source, SourceFormat, Task
 
 _REMEDY = "Give --data.data_dir the table or array file, or the folder that holds data.file."
+_RECORDS_REMEDY = "Give --data.data_dir the folder of the WFDB records."
 _READER_VERSION = 2  # raise it when the cache's content changes
+_OTHER_CODES = "other"
 Merge = Callable[[list[str], str], list[str]]
 
 
 class OwnData(UnitDataModule):
-    """A table (CSV, xlsx or Parquet) with a row per case, or arrays (HDF5, NPZ or MATLAB) of cases."""
+    """A table (CSV, xlsx or Parquet), arrays (HDF5, NPZ or MATLAB) or a folder of WFDB records."""
 
     # Unset, it trains as one_unit does or is refused. So the two are one config, and name one run.
     TRAINS_AS: ClassVar[Mapping[str, str]] = {"identical_rows": "one_unit"}
@@ -41,9 +46,10 @@ class OwnData(UnitDataModule):
         data_dir: str | None = None,
         *,
         file: str | None = None,
-        sources: list[dict[str, Any]] | None = None,
+        # With Any in these types, the parser would read a name like "a: b" or "null" as YAML again.
+        sources: list[dict] | None = None,  # type: ignore[type-arg]
         label: str = "label",
-        classes: list[Any] | dict[Any, Any] | None = None,
+        classes: list | dict | None = None,  # type: ignore[type-arg]
         unit: str | None = None,
         case_id: str | None = None,
         fold: str | None = None,
@@ -54,19 +60,24 @@ class OwnData(UnitDataModule):
         decimal: str | None = None,
         encoding: str | None = None,
         sheet: str | None = None,
+        dx: dict | None = None,  # type: ignore[type-arg]
+        sampling_rate: Positive = 100.0,
+        seconds: Positive = 10.0,
         **kwargs: Any,
     ) -> None:
         """Your own data. In a file of arrays, a column is an array.
 
         Args:
-            data_dir: The file itself, or a folder or zip archive that holds `file`.
-            file: The file's name, or its path from `data_dir`.
+            data_dir: The file itself, or a folder or zip archive that holds `file`. For ECGs, the folder
+                of the records.
+            file: The file's name, or its path from `data_dir`. For ECGs, any table of labels.
             sources: Entries with `name`, `columns` (default: the name; `*` matches any text), `cost`
-                (default 1), `requires` and `mandatory`.
+                (default 1), `requires` and `mandatory`. For ECGs, `leads` takes the place of `columns`.
             label: The column of the class. An empty cell is an unknown label.
             classes: The label's values in order, or a name for each value. Values with one name merge.
             unit: The column of the patient, subject or site. Without it each row is its own unit.
             case_id: The column that identifies a case. The default is the row's number, from 1.
+                For ECGs it is the column of the records' names, by default case_id.
             fold: A column of train, valid and test, within which the roles are dealt.
             categorical: The sources' columns that hold categories and not numbers.
             attributes: Columns by which reports break down the results.
@@ -77,10 +88,13 @@ class OwnData(UnitDataModule):
             decimal: Its decimal mark, . or , where the file leaves doubt.
             encoding: Its encoding, unless that is UTF-8, UTF-16, UTF-32 or Windows-1252.
             sheet: The workbook's sheet. The default is the first.
+            dx: For ECGs, the class of each `#Dx:` code that matters, and under `other` that of the rest.
+            sampling_rate: The rate in Hz to which ECGs are resampled.
+            seconds: How much of an ECG's beginning is used.
         """
         super().__init__(data_dir, **kwargs)
         entries = sources or []
-        check_entries("sources", entries, ("name", "columns", "cost", "requires", "mandatory"))
+        check_entries("sources", entries, ("name", "columns", "leads", "cost", "requires", "mandatory"))
         check_ranges("data.", OwnData.__init__, locals())
         self.file, self.classes, self.identical_rows = file, classes, identical_rows
         if not isinstance(label, str):
@@ -89,22 +103,23 @@ class OwnData(UnitDataModule):
         self._sources = tuple(map(_source, entries))
         self.priced(Task(self._sources, ("classes", "come from the file")))
         fields = {"label": label, "unit": unit, "case_id": case_id, "fold": fold}
+        self.dx = {str(code): str(name) for code, name in (dx or {}).items()}
+        self._recordings = _recordings(entries, sampling_rate, seconds)
+        if not self._recordings and (dx or (sampling_rate, seconds) != (100, 10)):
+            raise InputError("data.dx, sampling_rate and seconds are for ECGs. Give the sources `leads`.")
+        if self._recordings:
+            fields["case_id"] = case_id or "case_id"
+        inputs = "leads" if self._recordings else "columns"
         self.layout = Layout(
-            {entry["name"]: names_in(entry, "columns") or (entry["name"],) for entry in entries},
+            {entry["name"]: names_in(entry, inputs) or (entry["name"],) for entry in entries},
             {field: column for field, column in fields.items() if column is not None},
             categorical or [],
             attributes or [],
         )
 
     def read(self) -> CaseSet:
-        path, layout = self._path(), self.layout
-        # A dict's order is not part of a cache's key, and the sources' order must be.
-        options = [asdict(layout), list(layout.sources), asdict(self.dialect), _READER_VERSION]
-        files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-        options.append([file.parent.relative_to(path).parts for file in files if file != path])
-        cache = cached(
-            self.cache_dir, "own", files, options, partial(write_own_file, path, layout, self.dialect)
-        )
+        layout = self.layout
+        path, cache = self._cached_records(self._recordings) if self._recordings else self._cached_file()
         fields, formats = cache.fields, cache.facts["formats"]
         is_old_run = self.rules == FIRST_RULES
 
@@ -127,7 +142,7 @@ class OwnData(UnitDataModule):
             names, of_row = np.unique(fields["fold"], return_inverse=True)
             fold = np.array([fold_named(name, str(path)) for name in names.tolist()])[of_row]
         sources = [
-            replace(source, format=_format(form, merge))
+            replace(source, format=_format(form, merge, self._recordings))
             for source, form in zip(self._sources, formats, strict=True)
         ]
         content = Content(
@@ -148,9 +163,54 @@ class OwnData(UnitDataModule):
             fields["present"],
             fold=fold,
             attributes={name: fields[f"attribute{i}"] for i, name in enumerate(cache.facts["attributes"])},
-            notes=labels.notes,
+            notes=(*cache.facts.get("notes", ()), *labels.notes),
             content=content,
         )
+
+    def _cached_file(self) -> tuple[Path, Cache]:
+        path = self._path()
+        files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+        folders = [file.parent.relative_to(path).parts for file in files if file != path]
+        if not files:
+            raise InputError(f"The folder {path} is empty. {_REMEDY}")
+        return path, self._cached(files, folders, partial(write_own_file, path, self.layout, self.dialect))
+
+    def _cached_records(self, form: Recordings) -> tuple[Path, Cache]:
+        root = given_folder(self.data_dir, _RECORDS_REMEDY)
+        if not root.is_dir():
+            raise InputError(f"{root} is no folder. {_RECORDS_REMEDY}")
+        records = find_records([root])
+        if any(name != path.name for name, path in records.items()):  # ids must survive a move of the folder
+            records = {path.relative_to(root).as_posix(): path for path in records.values()}
+        table = self._path() if self.file else None
+        codes = {code: name for code, name in self.dx.items() if code != _OTHER_CODES}
+
+        def build(writer: CacheWriter) -> None:
+            label, id_column = self.layout.fields["label"], self.layout.fields["case_id"]
+            default = self.dx.get(_OTHER_CODES)
+            rows = label_records(
+                records,
+                label,
+                table=table,
+                id_column=id_column,
+                codes=codes,
+                default=default,
+                dialect=self.dialect,
+            )
+            write_records(records, rows, form, self.layout, writer)
+
+        # A header may name its signal file as it likes, so its neighbours count too.
+        folders = sorted({path.parent for path in records.values()})
+        files = [
+            file for folder in folders for file in sorted(folder.iterdir()) if file.suffix in RECORD_SUFFIXES
+        ]
+        options = [list(records), asdict(form), list(self.dx.items())]
+        return table or root, self._cached([*files, *filter(None, [table])], options, build)
+
+    def _cached(self, files: list[Path], options: object, build: Callable[[CacheWriter], None]) -> Cache:
+        # A dict's order is not part of a cache's key, and the sources' order must be.
+        shared = [asdict(self.layout), list(self.layout.sources), asdict(self.dialect), _READER_VERSION]
+        return cached(self.cache_dir, "own", files, [shared, options], build)
 
     def _path(self) -> Path:
         root = given_folder(self.data_dir or (self.file and "."), _REMEDY)
@@ -186,10 +246,24 @@ def _source(entry: Mapping[str, Any]) -> Source:
     return Source(entry["name"], float(entry.get("cost", 1)), names_in(entry, "requires"), mandatory)
 
 
-def _format(stored: Mapping[str, Any], merge: Merge) -> SourceFormat:
+def _recordings(entries: list[dict[str, Any]], sampling_rate: float, seconds: float) -> Recordings | None:
+    leads = [lead for entry in entries for lead in names_in(entry, "leads")]
+    for entry in entries if leads else ():
+        if "columns" in entry or not entry.get("leads"):
+            raise InputError(
+                f"Source {entry['name']!r} must list `leads` and no `columns`, as others list leads."
+            )
+    if len({lead.casefold() for lead in leads}) < len(leads):
+        raise InputError(f"The sources list the leads {', '.join(leads)}. List each once.")
+    return Recordings(leads, sampling_rate, max(round(sampling_rate * seconds), 1)) if leads else None
+
+
+def _format(stored: Mapping[str, Any], merge: Merge, recordings: Recordings | None) -> SourceFormat:
+    shape, channels = tuple(stored["shape"]), tuple(stored["channels"])
+    if recordings:
+        return SourceFormat("ecg", shape, channels, sampling_rate=recordings.sampling_rate, unit="mV")
     categories = {
         column: tuple(merge(values, f"{column} categories"))
         for column, values in stored["categories"].items()
     }
-    shape = tuple(stored["shape"])
-    return SourceFormat(kind_of(shape), shape, tuple(stored["channels"]), categories)
+    return SourceFormat(kind_of(shape), shape, channels, categories)

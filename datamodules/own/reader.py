@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from tqdm import tqdm
 from routecert.datamodules.case_set import BLOCK_BYTES, row_digests
 from routecert.datamodules.io.caching import CacheWriter, check_size
 from routecert.datamodules.own.layout import Layout
+from routecert.datamodules.own.records import RecordBlock, Recordings, record_blocks
 from routecert.datamodules.roles.masking import as_patterns
 from routecert.errors import InputError
 from routecert.readers.arrays import ArrayBlock, holds_arrays, load_array, open_arrays
@@ -24,6 +25,7 @@ from routecert.task import MAX_CLASSES
 MAX_CATEGORIES = 1000
 _CELLS_PER_BLOCK = 250_000
 _FOOTER = re.compile(r"```.*|((grand|sub) ?)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
+Block = Table | ArrayBlock | RecordBlock
 
 
 def write_own_file(path: Path, layout: Layout, dialect: Dialect, writer: CacheWriter) -> None:
@@ -52,6 +54,17 @@ def write_own_file(path: Path, layout: Layout, dialect: Dialect, writer: CacheWr
         return _Copier(layout, writer).copy((ArrayBlock(path, arrays, span) for span in spans), n_rows)
 
 
+def write_records(
+    records: Mapping[str, Path], rows: Table, form: Recordings, layout: Layout, writer: CacheWriter
+) -> None:
+    notes: list[str] = []
+    check_size(len(records), len(form.leads) * form.n_samples)
+    _Copier(layout, writer).copy(
+        record_blocks(records, rows, layout.fields["case_id"], form, notes), len(records)
+    )
+    writer.facts["notes"] = notes
+
+
 def _count_rows(path: Path) -> int:
     """Quickly, and for text only roughly, so that a file beyond the limit is not parsed first."""
     if (container := container_of(path)) == "parquet":
@@ -71,7 +84,7 @@ class _Copier:
         self.labels: dict[str, int] = {}
         self.formats: dict[str, dict[str, Any]] = {}
 
-    def copy(self, blocks: Iterable[Table | ArrayBlock], n_rows: int) -> None:
+    def copy(self, blocks: Iterable[Block], n_rows: int) -> None:
         with tqdm(desc="Caching", total=n_rows or None, unit="case", delay=1) as progress:
             for block in blocks:
                 self._append(block)
@@ -82,7 +95,7 @@ class _Copier:
             formats=list(self.formats.values()), labels=list(self.labels), attributes=self.layout.attributes
         )
 
-    def _append(self, block: Table | ArrayBlock) -> None:
+    def _append(self, block: Block) -> None:
         sources = [self._source(block, name, columns) for name, columns in self.layout.sources.items()]
         values = np.concatenate([values for values, _ in sources], axis=1)
         fields: dict[str, Any] = {
@@ -119,7 +132,7 @@ class _Copier:
         return row_digests(numbers, np.stack(names, axis=1))
 
     def _source(
-        self, block: Table | ArrayBlock, name: str, columns: Sequence[str]
+        self, block: Block, name: str, columns: Sequence[str]
     ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         """A source's values (n, width), and where it is present: none of its values is missing."""
         parts = [self._column(block, column) for column in columns]
@@ -147,7 +160,7 @@ class _Copier:
                     values[~present, offset] = -1
         return values, present
 
-    def _column(self, block: Table | ArrayBlock, column: str) -> NDArray[np.float32]:
+    def _column(self, block: Block, column: str) -> NDArray[np.float32]:
         if column in self.codes:
             texts = _texts(block, column)
             codes = _encode(block, column, texts, self.codes[column], MAX_CATEGORIES, "categories")
@@ -176,14 +189,14 @@ def _refuse_footer(table: Table, labels: Sequence[str]) -> None:
             raise InputError(f"{table.where(row)} starts with {first!r}, and is no case. Remove it.")
 
 
-def _texts(block: Table | ArrayBlock, column: str) -> list[str]:
+def _texts(block: Block, column: str) -> list[str]:
     texts = block.strings(column)
     spelling = {text: canonical(text) for text in set(texts)}
     return [spelling[text] for text in texts]
 
 
 def _encode(
-    block: Table | ArrayBlock, column: str, texts: list[str], codes: dict[str, int], limit: int, what: str
+    block: Block, column: str, texts: list[str], codes: dict[str, int], limit: int, what: str
 ) -> NDArray[np.int64]:
     """Number the texts in the order in which the file first holds them, with -1 for an empty one."""
     encoded = np.array([codes.setdefault(text, len(codes)) if text else -1 for text in texts], dtype=np.int64)

@@ -14,6 +14,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from routecert import configs
 from routecert.acquire import PolicyOptions
 from routecert.certify import CertificationOptions
+from routecert.cli.config_text import with_names_quoted
 from routecert.cli.help_text import format_help
 from routecert.datamodules import RoleDataModule
 from routecert.errors import InputError
@@ -31,7 +32,7 @@ AddOptions = Callable[[LightningArgumentParser], None]
 
 def _load_yaml(text: str) -> Any:
     """A policy or a certifier may be named by `class_path`, as a data set is."""
-    config = get_loader("yaml")(text)
+    config = get_loader("yaml")(with_names_quoted(text))
     for group, key in (("policy", "name"), ("certification", "kind")):
         if isinstance(config, dict) and isinstance(own := config.get(group), dict) and key not in own:
             config[group] = {key if name == "class_path" else name: value for name, value in own.items()}
@@ -96,6 +97,12 @@ class Configuration(LightningCLI):
         parser.add_subclass_arguments(RoleDataModule, "data", default={"class_path": "Simulated"})
         parser.add_class_arguments(PolicyOptions, "policy")
         parser.add_class_arguments(CertificationOptions, "certification")
+        parser.add_argument(
+            "--model",
+            type=dict | str | None,  # a bare dict, whose class paths the parser leaves alone
+            help="A scikit-learn classifier for the planner to clone for each pattern: a class path, or "
+            "class_path and init_args.",
+        )
         parser.add_class_arguments(ReferenceModule, "reference")
         parser.add_subclass_arguments(CompletionModule, "completion", default={"class_path": "VAEModule"})
         add_trainer_options(parser)
@@ -153,6 +160,7 @@ class Configuration(LightningCLI):
         }
         parts |= {name: plain[name] for name in ("trainer", *(f"{stage}_trainer" for stage in STAGES))}
         parts |= {name: config[name] or None for name in _PATHS}
+        parts |= {"model": plain["model"]} if plain["model"] else {}
         return Pipeline(**parts | {"seed": config.seed_everything} | overrides)
 
     def _set_seed(self) -> None:
@@ -204,11 +212,21 @@ def _classes_first(flags: Sequence[str]) -> list[str]:
     return first + rest
 
 
+def _checked(config: Path) -> Path:
+    try:
+        with_names_quoted(config.read_text("utf-8"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{config} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{config} is not valid YAML. {' '.join(str(error).split())}.") from None
+    return config
+
+
 def find_config(name: str) -> Path:
     """A file, or else a packaged config: `ptbxl`, `ptbxl.yaml` and `configs/ptbxl.yaml` all name one."""
     packaged = Path(configs.__file__).parent
     for path in (Path(name), packaged / f"{name.removeprefix('configs/').removesuffix('.yaml')}.yaml"):
         if path.is_file():
-            return path
+            return _checked(path)
     names = ", ".join(sorted(path.stem for path in packaged.glob("*.yaml")))
     raise InputError(f"--config {name} is neither a file nor a packaged config. Those are: {names}.")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from routecert.errors import InputError
 
-_SUFFIXES = (".hea", ".dat", ".mat")
+RECORD_SUFFIXES = (".hea", ".dat", ".mat")
 _PER_MILLIVOLT = {"mv": 1, "uv": 1000, "\u03bcv": 1000}  # casefold makes a Greek mu of the micro sign
 _GAP = -32768
 # wfdb spends 90% of its time on a header, drops the µ of µV, and refuses ISO dates. So we parse headers.
@@ -159,7 +159,7 @@ def read_leads(
 
 
 def _without_suffix(path: Path) -> Path:
-    return path.with_suffix("") if path.suffix in _SUFFIXES else path
+    return path.with_suffix("") if path.suffix in RECORD_SUFFIXES else path
 
 
 def _read_signals(path: Path, lines: Sequence[str]) -> _Signals:

@@ -46,9 +46,7 @@ def label_records(
     if not codes:
         return rows
     if not default:
-        raise InputError(
-            "Classes are given for Dx codes, and none for all other codes. Give a default class."
-        )
+        raise InputError("Only some Dx codes have a class. Give that of all the rest under `other`.")
     diagnoses = [_diagnoses(path) for path in records.values()]
     if not any(code in own for own in diagnoses for code in codes):
         raise InputError(

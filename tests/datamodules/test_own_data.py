@@ -10,8 +10,10 @@ from routecert.datamodules import OwnData
 from routecert.datamodules.io import caching
 from routecert.datamodules.own import reader as own_reader
 from routecert.errors import InputError
+from routecert.task import SourceFormat
 from tests.conftest import CHECKOUT
 from tests.datamodules.reading import cases_of, notes_of, sizes_of
+from tests.datamodules.tiny import write_record
 
 N = 200
 SOURCES = [
@@ -103,6 +105,35 @@ def test_images_compressed_arrays_and_matlab_files_are_read(tmp_path):
         data = OwnData(str(tmp_path / name), sources=[{"name": "x"}])
         assert (data.task.sources[0].format.kind, data.task.sources[0].format.shape) == ("image", (2, 3, 4))
         np.testing.assert_allclose(cases_of(data)["8"]["x"], arrays["x"][7], 1e-6)
+
+
+def test_folder_of_records_is_labelled_by_a_table_or_by_its_codes(tmp_path):
+    signals = np.random.default_rng(0).normal(size=(40, 3, 1)).round(3).repeat(60, axis=2)
+    for index, signal in enumerate(signals):
+        write_record(tmp_path / f"r{index}", signal, ["I", "II", "V1" if index else "V2"], rate=200)
+        with (tmp_path / f"r{index}.hea").open("a") as header:
+            header.write(f"#Dx: 5,{index % 2}\n")
+    (tmp_path / "r1.dat").write_bytes(b"")
+    sources = [{"name": "limb", "leads": ["I", "II"], "mandatory": True}, {"name": "chest", "leads": "V1"}]
+    data = OwnData(str(tmp_path), sources=sources, seconds=0.2, dx={1: "AF", "other": "no AF"})
+    assert data.task.sources[0].format == SourceFormat("ecg", (2, 20), ("I", "II"), {}, 100, "mV")
+    cases = cases_of(data)
+    np.testing.assert_allclose(cases["r7"]["limb"], signals[7, :2, :20], rtol=1e-3)
+    assert [data.task.classes[cases[name]["label"]] for name in ("r7", "r8")] == ["AF", "no AF"]
+    assert cases["r0"]["present"] == [True, False]
+    assert "r1" not in cases
+    assert "39 records were resampled from 200 Hz to 100 Hz. 2 records have leads that cannot" in notes_of(
+        data
+    )
+    rows = [f"r{index}.hea,p{index // 2},{index % 4 // 2}" for index in range(40)]
+    (tmp_path / "labels.csv").write_text("\n".join(["record,patient,label", *rows[::-1]]))
+    listed = OwnData(
+        str(tmp_path), file="labels.csv", sources=sources, seconds=0.2, case_id="record", unit="patient"
+    )
+    for name, case in cases_of(listed).items():
+        assert (case["unit"], case["label"]) == (f"p{int(name[1:]) // 2}", int(name[1:]) % 4 // 2)
+    with pytest.raises(InputError, match=r"No record can be read in full.*too short"):
+        OwnData(str(tmp_path), sources=sources, dx={1: "AF", "other": "no AF"}).setup()
 
 
 def test_decimal_option_settles_a_doubtful_file(frame, tmp_path):
@@ -285,6 +316,9 @@ def test_fold_column_keeps_test_cases_out_of_training(frame, load):
         ({"sources": [{"name": "age", "price": 1}]}, "has the key 'price'"),
         ({"sources": [{"name": f"s{index}"} for index in range(63)]}, "63 sources, and the limit"),
         ({"sources": [{"name": "height"}]}, "no column 'height'"),
+        ({"label": None}, "data.label is None"),
+        ({"dx": {1: "ill"}}, "are for ECGs"),
+        ({"sources": [{"name": "age"}, {"name": "ecg", "leads": "I"}]}, "'age' must list `leads`"),
         ({"sources": None}, "data.sources is empty"),
         ({"classes": [2, 10, 11]}, "no case of the class '11'"),
         ({"classes": [2, 3]}, r"\d+ cases with the label '10'"),
