@@ -76,7 +76,7 @@ class Table:
 
     def numbers_or_faults(self, name: str) -> tuple[NDArray[np.float64], dict[int, str]]:
         """The numbers, with NaN for a missing or a bad cell, and what is wrong with each bad one."""
-        column = self._column(name)
+        column = self.cells[self.spelling_of(name)]
         if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
             values = _floats(column)
         else:
@@ -97,17 +97,18 @@ class Table:
             )
         return np.array(flags, dtype=np.bool_)
 
-    def _column(self, name: str) -> pa.ChunkedArray:
+    def spelling_of(self, name: str) -> str:
+        """The header's own spelling of a column's name."""
         exact = name in self.columns
         matches = [name] if exact else [c for c in self.columns if fold_name(c) == fold_name(name)]
         if len(matches) > 1:
             raise InputError(f"{self.path} has the columns {matches}, and each could be {name!r}. Keep one.")
         if not matches:
             check_header(self.path, self.columns, [name])
-        return self.cells[matches[0]]
+        return matches[0]
 
     def _trimmed(self, name: str) -> pa.ChunkedArray:
-        column = self._column(name)
+        column = self.cells[self.spelling_of(name)]
         if column.type not in (pa.string(), pa.large_string()) and not pa.types.is_integer(column.type):
             column = pa.chunked_array([list(map(as_text, column.to_pylist()))], pa.string())
         return pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))

@@ -1,0 +1,116 @@
+"""`routecert init`: a first config for a table."""
+
+import math
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from importlib import resources
+from pathlib import Path
+
+import yaml
+
+from routecert import configs
+from routecert.cli.parsing import CommandParser, add_dialect_options, dialect_of
+from routecert.errors import InputError
+from routecert.readers.names import GAPS, merge_spellings
+from routecert.readers.profile import NEGLIGIBLE_REPEATS, Column, count_repeats, profile
+from routecert.readers.tables import Table, read_table
+from routecert.task import EMPTY_PATTERN, MAX_CLASSES, MAX_SOURCES
+
+_FEW_CASES = 20
+
+
+def main(args: list[str]) -> int:
+    parser = CommandParser("init")
+    parser.add_argument("table", type=Path, help="CSV, xlsx or Parquet, with a row per case")
+    parser.add_argument("--label", required=True, help="the column of the class")
+    add_dialect_options(parser)
+    options = parser.parse_args(args)
+    dialect = dialect_of(options)
+    table = read_table(options.table, [options.label], dialect)
+    label = table.spelling_of(options.label)
+    given = {"data_dir": str(options.table.absolute()), **asdict(dialect)}
+    data = [f"{key}: {_quoted(value)}" for key, value in given.items() if value]
+    data += _label_lines(table, label)
+    columns = profile(table, label)
+    data += [*_unit_lines(table, columns, label), *_source_lines(table, columns)]
+    auto = yaml.safe_load((resources.files(configs) / "auto.yaml").read_bytes())
+    auto["certification"] = {"target": "label", "alpha": 0.1, **auto.get("certification", {})}
+    print("# Check the lines that have comments, then: routecert fit --config THIS_FILE --run_dir run")
+    print("data:\n  class_path: OwnData\n  init_args:")
+    print("\n".join(f"    {line}" for line in data))
+    settings = yaml.safe_dump(auto, sort_keys=False)
+    settings = settings.replace("alpha: 0.1\n", "alpha: 0.1  # the cap on the error rate among answers\n", 1)
+    print(settings.replace("policy:\n", "policy:\n  # max_mean_cost: 5  # a budget per case\n", 1), end="")
+    return 0
+
+
+def _label_lines(table: Table, label: str) -> Iterator[str]:
+    labels = [text for text in table.strings(label) if text.lower() not in GAPS]
+    counts = Counter(merge_spellings(labels, "labels", table.path))
+    if not 2 <= len(counts) <= MAX_CLASSES or (len(counts) > _FEW_CASES and len(counts) > len(labels) / 2):
+        raise InputError(
+            f"{label} of {table.path} has {len(counts):,} different values in {len(table):,} rows. Give "
+            f"--label a column of 2 to {MAX_CLASSES:,} classes, and not a measurement or an id."
+        )
+    shown = [f"{_quoted(name)} {n:,}" for name, n in counts.most_common(6)] + ["..."] * (len(counts) > 6)
+    shown += [f"no label {len(table) - len(labels):,}"] * (len(labels) < len(table))
+    yield f"label: {_quoted(label)}  # {', '.join(shown)}"
+    if (rarest := counts.most_common()[-1])[1] < _FEW_CASES:
+        yield f"# The class {_quoted(rarest[0])} has only {rarest[1]} cases. `classes` can merge it."
+
+
+def _unit_lines(table: Table, columns: list[Column], label: str) -> Iterator[str]:
+    if units := [column for column in columns if column.use == "unit"]:
+        yield f"unit: {_quoted(units[0].name)}  # {units[0].remark}: its rows do not count as independent"
+        yield from (f"# unit: {_quoted(other.name)}  # or this: {other.remark}" for other in units[1:])
+        return
+    yield "# unit: COLUMN  # set it if one patient, subject or site can have several rows"
+    if not (n_repeats := count_repeats(table, columns, label)):
+        return
+    must_choose = n_repeats > NEGLIGIBLE_REPEATS * len(table)
+    found = f"{n_repeats:,} of {len(table):,} rows repeat another."
+    yield f"# {found} {'You must choose:' if must_choose else 'They count once, unless you choose:'}"
+    yield "# identical_rows: separate  # different cases that happen to agree"
+    yield "# identical_rows: one_unit  # copies of one record"
+    if must_choose:
+        print(f"note: {found} Choose `identical_rows` in the config before you fit.", file=sys.stderr)
+
+
+def _source_lines(table: Table, columns: Sequence[Column]) -> Iterator[str]:
+    inputs = [column for column in columns if column.use in ("number", "category")]
+    left_out = [
+        f"{_quoted(column.name)} ({_one_line(column.remark)})" for column in columns if column.use == "none"
+    ]
+    if not inputs:
+        raise InputError(f"{table.path} has no column of numbers or categories. {'; '.join(left_out[:5])}")
+    if categories := [column.name for column in inputs if column.use == "category"]:
+        yield f"categorical: {_listed(categories)}"
+    yield "sources:  # set the prices, and join what is bought together: {name: blood, columns: [hb, crp]}"
+    size, names = math.ceil(len(inputs) / MAX_SOURCES), set[str]()
+    for group in (inputs[start : start + size] for start in range(0, len(inputs), size)):
+        own = [column.name for column in group]
+        name = (own[0] if len(own) == 1 else f"{own[0]} to {own[-1]}").replace("+", " plus ").strip()
+        while name in names or name == EMPTY_PATTERN:
+            name += "_"
+        names.add(name)
+        listed = "" if own == [name] else f", columns: {_listed(own)}"
+        remark = f"  # {group[0].remark}" if len(own) == 1 and group[0].remark else ""
+        yield f"  - {{name: {_quoted(name)}{listed}, cost: 1}}{remark}"
+    yield from (f"# Left out: {column}" for column in left_out)
+
+
+def _quoted(name: str) -> str:
+    if re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) and yaml.safe_load(name) == name:
+        return name
+    return yaml.safe_dump(name, default_style='"', allow_unicode=True, width=math.inf).strip()
+
+
+def _listed(names: Sequence[str]) -> str:
+    return f"[{', '.join(map(_quoted, names))}]"
+
+
+def _one_line(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -1,0 +1,109 @@
+"""What a table's columns appear to be, as a first draft of a config for a person to check."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from routecert.errors import InputError
+from routecert.readers.names import canonical, fold_name, merge_spellings
+from routecert.readers.tables import Table
+
+Use = Literal["number", "category", "unit", "none"]
+NEGLIGIBLE_REPEATS = 0.02  # of the rows; beyond it the user must say what identical rows are
+_FEWEST_UNITS = 30  # fewer are more likely sites or kinds, and too few to certify new ones
+_MOST_CATEGORIES = 1000
+_ID = re.compile(
+    r"(.*[_.:-])?(id|uid|uuid|key)|index|row|unnamed:_\d+|(case|record|row|sample)_?(id|no|number)?"
+)
+_PERSON = re.compile(
+    r"(patient|subject|person|participant|user|customer|client|member)_?(id|no|nbr|number|code)?|mrn|pid"
+)
+_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\w{1,3}[-/.]\d{2,4})([ T].*)?")
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's likely use, and what speaks for it."""
+
+    name: str
+    use: Use
+    remark: str = ""
+
+
+def profile(table: Table, label: str) -> list[Column]:
+    """Every column but the label. Those that would name a person come first among the units."""
+    columns = [_column(table, name) for name in table.columns if name != label]
+    return sorted(columns, key=lambda c: c.use == "unit" and not _PERSON.fullmatch(fold_name(c.name)))
+
+
+def count_repeats(table: Table, columns: list[Column], label: str) -> int:
+    """The rows that agree with an earlier one in every input and the label."""
+    group = np.zeros(len(table), dtype=np.int64)
+    for column in (Column(label, "category"), *columns):
+        if column.use == "number":
+            values = table.numbers(column.name, allow_missing=True).astype(np.float32)
+        elif column.use == "category":
+            codes: dict[str, int] = {}
+            values = np.array([codes.setdefault(text, len(codes)) for text in table.strings(column.name)])
+        else:
+            continue
+        group = np.unique(
+            group * len(table) + np.unique(values, return_inverse=True)[1], return_inverse=True
+        )[1]
+    return len(table) - int(group.max()) - 1
+
+
+def _column(table: Table, name: str) -> Column:
+    cells = table.strings(name)
+    distinct = {canonical(text) for text in set(cells)} - {""}
+    n_filled, n = len(cells) - cells.count(""), len(distinct)
+    if n < 2:
+        return Column(name, "none", "always the same" if n else "empty")
+    # patientID and PatientId end in a word too.
+    words = fold_name(re.sub(r"(?<=[a-z])(?=I[Dd]$)", "_", name))
+    is_named_id = bool(_ID.fullmatch(words) or _PERSON.fullmatch(words))
+    if is_named_id and n == n_filled:
+        return Column(name, "none", "likely an id")
+    if is_named_id and n >= _FEWEST_UNITS:
+        if n_filled < len(cells):
+            return Column(
+                name, "none", f"likely the unit, but empty in {len(cells) - n_filled:,} rows: fill it"
+            )
+        return Column(name, "unit", f"{n:,} values in {len(cells):,} rows")
+    if _PERSON.fullmatch(words):
+        return Column(name, "none", f"likely the unit, but its {n} values need population: these_units")
+    values, faults = table.numbers_or_faults(name)
+    if not faults and not is_named_id:
+        return _numbers(name, values[~np.isnan(values)], len(cells))
+    if all(map(_DATE.fullmatch, distinct)):
+        return Column(name, "none", "dates: turn them into numbers, such as an age")
+    if 0 < len(faults) < n_filled / 10 and n > 10:
+        row, fault = next(iter(faults.items()))
+        return Column(name, "none", f"numbers, but in {table.line_word} {table.lines[row]} {fault}")
+    if n == n_filled:
+        return Column(name, "none", "likely an id, or free text")
+    if n > min(_MOST_CATEGORIES, max(len(cells) / 10, 20)):
+        return Column(
+            name, "none", f"{n:,} different texts: if they name patients or sites, make it the unit"
+        )
+    try:
+        n = len(set(merge_spellings(distinct, "values", "it")))
+    except InputError as error:
+        return Column(name, "none", str(error))
+    return Column(name, "category", f"{n} categories{_gaps(n_filled, len(cells))}")
+
+
+def _numbers(name: str, values: np.ndarray, n_rows: int) -> Column:
+    if not len(values):
+        return Column(name, "none", "empty")
+    if np.abs(values).max() > np.finfo(np.float32).max:
+        return Column(name, "none", "numbers beyond the range of float32: rescale them")
+    if len(values) > _FEWEST_UNITS and (np.diff(np.sort(values)) == 1).all():
+        return Column(name, "none", "likely an id")
+    return Column(name, "number", _gaps(len(values), n_rows).removeprefix(", "))
+
+
+def _gaps(n_filled: int, n_rows: int) -> str:
+    return f", missing in {n_rows - n_filled:,} rows" if n_filled < n_rows else ""
