@@ -128,10 +128,8 @@ def class_path(kind: type) -> str:
 def find_class(option: str, name: str, base: Any, built_in: Mapping[str, type[Kind]]) -> type[Kind]:
     """The class that `option` names. A class path is imported."""
     check_name(option, name, built_in)
-    if name not in built_in and _REFUSAL.get():
-        raise InputError(
-            f"This needs to import {name}, which runs code from outside RouteCert. {_REFUSAL.get()}"
-        )
+    if name not in built_in:
+        check_may_import(name)
     try:
         kind = built_in.get(name) or _HELD.get(name) or resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
@@ -155,6 +153,11 @@ def imports_refused(remedy: str) -> Iterator[None]:
         yield
     finally:
         _REFUSAL.reset(token)
+
+
+def check_may_import(name: str) -> None:
+    if remedy := _REFUSAL.get():
+        raise InputError(f"This needs to import {name}, which runs code from outside RouteCert. {remedy}")
 
 
 def check_name(option: str, name: object, short_names: Iterable[str]) -> None:

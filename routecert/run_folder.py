@@ -36,6 +36,16 @@ class RunFolder:
         """One NPZ file per model and policy, named by its hash."""
         return self.root / "routed"
 
+    @property
+    def data(self) -> Path:
+        """The folder in which `routecert.fit` keeps its frame."""
+        return self.root / "data"
+
+    @property
+    def seen(self) -> Path:
+        """A fingerprint of each case, by which `recertify` knows one that was used before."""
+        return self.root / "seen.npz"
+
     def checkpoints(self, stage: Stage) -> Path:
         return self.root / "checkpoints" / stage
 

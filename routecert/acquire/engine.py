@@ -12,6 +12,7 @@ from routecert.acquire.policies.base import Policy
 from routecert.acquire.predictor import Predictor
 from routecert.acquire.state import CaseState
 from routecert.errors import InputError
+from routecert.networks.embedding import EmbeddedCases
 from routecert.networks.masks import prerequisite_masks, to_patterns
 from routecert.networks.precision import full_precision
 from routecert.parts import is_ours
@@ -35,6 +36,17 @@ class Routes:
     spent: Tensor  # (n,) float64
     probabilities: Tensor  # (n, C)
     residual_size: Tensor  # (n,) int64
+
+
+@dataclass(frozen=True)
+class Obstacles:
+    """What ends a case with no answer. The policy sees neither mask."""
+
+    unusual: Tensor  # (n, M) bool: once it is observed
+    lacking: Tensor  # (n, M) bool: once it is wanted, as it only seems available
+
+    def take(self, rows: Tensor | slice) -> "Obstacles":
+        return Obstacles(self.unusual[rows], self.lacking[rows])
 
 
 class Engine:
@@ -118,7 +130,14 @@ class Engine:
         return chosen
 
     def route(
-        self, policy: Policy, embeddings: Tensor, start: Tensor, available: Tensor, key: Tensor
+        self,
+        policy: Policy,
+        embeddings: Tensor,
+        start: Tensor,
+        available: Tensor,
+        key: Tensor,
+        *,
+        obstacles: Obstacles | None = None,
     ) -> Routes:
         """Route n cases, given the predictor's `inputs` (n, M, E), masks (n, M) and `case_keys` (n,)."""
         n, n_sources = start.shape
@@ -135,9 +154,8 @@ class Engine:
                 rows = slice(done, min(n, done + max(1, self._block_floats // per_case)))
                 block = Routes(*(getattr(routes, field.name)[rows] for field in fields(routes)))
                 try:
-                    self._route_block(
-                        policy, embeddings[rows], start[rows], available[rows], key[rows], block
-                    )
+                    given = (part[rows] for part in (embeddings, start, available, key))
+                    self._route_block(policy, block, obstacles and obstacles.take(rows), *given)
                     done = rows.stop
                 except torch.OutOfMemoryError:
                     if rows.stop - done == 1:
@@ -145,16 +163,37 @@ class Engine:
                     self._block_floats = (rows.stop - done) * per_case // 2
         return routes
 
+    def route_cases(
+        self, policy: Policy, cases: EmbeddedCases, seed: int, obstacles: Obstacles | None = None
+    ) -> Routes:
+        """As `route`, on an engine that is made `for_policy`."""
+        known = self.predictor.inputs(cases.embeddings, cases.values)
+        available = cases.available | obstacles.lacking if obstacles else cases.available
+        keys = case_keys(cases.case_id, seed).to(self.device)
+        return self.route(policy, known, cases.start, available, keys, obstacles=obstacles)
+
     def _route_block(
-        self, policy: Policy, embeddings: Tensor, start: Tensor, available: Tensor, key: Tensor, into: Routes
+        self,
+        policy: Policy,
+        into: Routes,
+        obstacles: Obstacles | None,
+        embeddings: Tensor,
+        start: Tensor,
+        available: Tensor,
+        key: Tensor,
     ) -> None:
         rows, observed = torch.arange(len(key), device=self.device), start
         for purchases in range(start.shape[1] + 1):
             cases = self.state(embeddings[rows], observed, available[rows], start[rows], key[rows], purchases)
             chosen = self.decide(policy, cases)
+            served = self.predictor.served(cases.probabilities, observed)
+            if obstacles:
+                own = obstacles.take(rows)
+                ended = (observed & own.unusual | chosen & own.lacking).any(dim=1, keepdim=True)
+                chosen, served = chosen & ~ended, served.masked_fill(ended, torch.nan)
             into.terminal[rows] = to_patterns(observed)
             into.spent[rows] = cases.spent
-            into.probabilities[rows] = self.predictor.served(cases.probabilities, observed)
+            into.probabilities[rows] = served
             into.residual_size[rows] = cases.residual_size
             buying = chosen.any(dim=1).nonzero()[:, 0]
             if not len(buying):

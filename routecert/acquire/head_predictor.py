@@ -8,11 +8,12 @@ from torch import Tensor
 from routecert.acquire.predictor import Predictor
 from routecert.networks.masks import to_patterns
 from routecert.networks.plain_values import plain_width, with_values
-from routecert.networks.specialists.blend import Blend
-from routecert.networks.specialists.design import designed
+from routecert.networks.specialists.blend import REFERENCE, Blend
+from routecert.networks.specialists.design import designed, unscaled
+from routecert.networks.specialists.estimator import Estimator
 from routecert.networks.specialists.folds import pooled
 from routecert.networks.specialists.network import network_logits
-from routecert.networks.specialists.tensors import group_of
+from routecert.networks.specialists.tensors import Weights, group_of
 from routecert.task import Task
 
 
@@ -22,16 +23,34 @@ class HeadPredictor(Predictor):
     def __init__(self, task: Task, plain: Predictor, weights: Mapping[str, Tensor]) -> None:
         super().__init__(plain.reference, plain.device)
         self.task, self.design, self.shared = task, group_of(weights, "design"), group_of(weights, "shared")
-        stored = group_of(weights, "specialist")
-        patterns = sorted({name.partition(".")[0] for name in stored})
-        self.specialists = {int(pattern): Blend(group_of(stored, pattern)) for pattern in patterns}
-        self._n_values = max(map(plain_width, task.sources))
+        self._stored = group_of(weights, "specialist")
+        patterns = sorted({int(name.partition(".")[0]) for name in self._stored})
+        self.specialists = {
+            pattern: Estimator.loaded(own) if "estimator" in own else Blend(own)
+            for pattern, own in zip(patterns, map(self.stored_specialist, patterns), strict=True)
+        }
+        self.n_values = max(map(plain_width, task.sources))
+
+    def stored_specialist(self, pattern: int) -> Weights:
+        return group_of(self._stored, str(pattern))
 
     def inputs(self, embeddings: Tensor, values: Tensor) -> Tensor:
         return with_values(self.task, embeddings, values)
 
+    def embedded_sources(self, embedding_size: int) -> set[int]:
+        """Those whose embedding it reads. The encoders of the others need not run."""
+        if any(isinstance(own, Blend) and REFERENCE in own.weights for own in self.specialists.values()):
+            return set(range(len(self.task.sources)))
+        stride = embedding_size + self.n_values
+        return {
+            place // stride for place in self.design["picked"].tolist() if place % stride < embedding_size
+        }
+
+    def picked(self, inputs: Tensor) -> Tensor:
+        return inputs.flatten(1).index_select(1, self.design["picked"])
+
     def columns(self, inputs: Tensor, observed: Tensor) -> Tensor:
-        return designed(self.design, inputs.flatten(1)[:, self.design["picked"]], observed)
+        return designed(self.design, self.picked(inputs), observed)
 
     def _predict(self, embeddings: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
         n, n_classes = len(observed), len(self.task.classes)
@@ -53,7 +72,8 @@ class HeadPredictor(Predictor):
         return probabilities, torch.full_like(patterns, n_classes)
 
     def _specialised(self, pattern: int, columns: Tensor, inputs: Tensor) -> Tensor:
-        embeddings = inputs[:, :, : inputs.shape[2] - self._n_values]
-        return self.specialists[pattern].probabilities(
-            columns, lambda: self.reference.fuse(embeddings.contiguous())
-        )
+        if isinstance(specialist := self.specialists[pattern], Estimator):
+            own = self._stored[f"{pattern}.columns"]
+            return specialist.probabilities(unscaled(self.design, self.picked(inputs))[:, own])
+        embeddings = inputs[:, :, : inputs.shape[2] - self.n_values]
+        return specialist.probabilities(columns, lambda: self.reference.fuse(embeddings.contiguous()))

@@ -1,6 +1,6 @@
 """The `--policy.*` options."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, Self
 
 from routecert.errors import InputError
@@ -15,10 +15,8 @@ POLICY_NAMES = (
     "planner", "best_subset", "learned_greedy",
 )  # fmt: skip
 STOP_OPTIONS = ("cutoff", "max_mean_cost", "min_answered")
-_TAKEN_BY = {
-    "policy.max_mean_cost": ("planner", "best_subset", "learned_greedy"),
-    "policy.min_answered": ("planner", "best_subset"),
-}
+PLANNERS = ("planner", "best_subset")
+_TAKEN_BY = {"policy.max_mean_cost": (*PLANNERS, "learned_greedy"), "policy.min_answered": PLANNERS}
 MAX_FAMILY = 4096
 
 
@@ -44,6 +42,7 @@ class PolicyOptions(Stored):
         family_cutoffs: Route one stop_on_confidence policy per cutoff, for calibration to choose from.
         family_budgets: Route one policy per budget, for calibration to choose from.
         continue_from: Patterns at which buying on is an option. Each doubles the family.
+        guard: Decline inputs that are unlike any in training, in calibration and in service alike.
         init_args: The options of your own policy.
     """
 
@@ -61,6 +60,7 @@ class PolicyOptions(Stored):
     family_budgets: list[NotNegative] = field(default_factory=list)
     continue_from: list[str] = field(default_factory=list)
     init_args: dict[str, Any] = field(default_factory=dict)
+    guard: bool = True
 
     def __post_init__(self) -> None:
         check_name("policy.name", self.name, POLICY_NAMES)
@@ -91,6 +91,24 @@ class PolicyOptions(Stored):
         own = to_plain(policy.given_options())
         shared = {name: own.pop(name) for name in ("budget", "tolerance", *STOP_OPTIONS) if name in own}
         return cls(name=name_of(type(policy)), init_args=own, **shared | options)
+
+    @property
+    def model(self) -> Any:
+        """What describes the user's estimator, where a planner has one."""
+        return self.init_args.get("model") if self.name in PLANNERS else None
+
+    def with_model(self, model: Any) -> Self:
+        """With a scikit-learn classifier as its specialists. One that cannot serve is refused."""
+        if model is None:
+            return self
+        if self.name not in PLANNERS:
+            raise InputError(
+                f"Only a planner can use your model, and the policy is {self.name}. Add --config auto, or "
+                "set policy.name to planner."
+            )
+        from routecert.networks.specialists.estimator_spec import spec_of  # its package imports torch
+
+        return replace(self, init_args=self.init_args | {"model": spec_of(model)})
 
     def to_json(self) -> dict[str, Any]:
         """With a hash in place of any weights that the policy was given."""

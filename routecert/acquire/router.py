@@ -1,6 +1,6 @@
 """Routing whole data roles into `RoutedCases`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
 from itertools import chain
 from typing import Any
@@ -9,9 +9,12 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from routecert.acquire.engine import Engine, case_keys
+from routecert.acquire.engine import Engine, Obstacles, case_keys
+from routecert.acquire.guard.fitting import fit_guard
+from routecert.acquire.guard.limits import Guard, obtainable
 from routecert.acquire.noise import NoiseBank
 from routecert.acquire.options import PolicyOptions
+from routecert.acquire.planning.heads import Heads
 from routecert.acquire.policies.base import Policy
 from routecert.acquire.predictor import CompletingPredictor, Predictor
 from routecert.acquire.translation import fit_family, policy_from_json
@@ -20,7 +23,7 @@ from routecert.cases import PolicyRecord, RoutedCases
 from routecert.certify import CertificationOptions
 from routecert.errors import InputError
 from routecert.networks.embedding import EmbeddedCases, embed
-from routecert.networks.masks import to_patterns
+from routecert.networks.masks import to_masks, to_patterns
 from routecert.networks.weights import hash_tensors
 from routecert.parts import is_ours
 from routecert.protocols import Batch, CompletionModel, ReferenceModel, RoleData
@@ -43,7 +46,10 @@ def routing_device(device: torch.device) -> torch.device:
 
 
 class Router:
-    """A data set and the models on one device. Without a completion model there is no noise bank."""
+    """A data set and the models on one device. Without a completion model there is no noise bank.
+
+    Where it is `guarded`, the policies that it fits decline unusual inputs. Only a bundle can serve those.
+    """
 
     def __init__(
         self,
@@ -53,7 +59,9 @@ class Router:
         options: PolicyOptions,
         device: torch.device,
         progress: bool = True,
+        guarded: bool = False,
     ) -> None:
+        self.guarded = guarded
         self.data, self.reference, self.options, self.progress = data, reference, options, progress
         predictor = Predictor(reference, device)
         self._chance: dict[str, Any] = {"seed": options.seed}
@@ -83,11 +91,21 @@ class Router:
             self.training[role] = embed(self.reference, self.data.task, batches, self.engine.device)
         return self.training[role]
 
-    def tune(self, certification: CertificationOptions, variants: Sequence[PolicyOptions]) -> list[Fitted]:
-        """Fit each variant's policies on the tuning role. Variants share this router's noise bank."""
+    def tune(
+        self,
+        certification: CertificationOptions,
+        variants: Sequence[PolicyOptions],
+        heads: Callable[[EmbeddedCases], Heads] | None = None,
+    ) -> list[Fitted]:
+        """Fit each variant's policies on the tuning role. Variants share this router's noise bank.
+
+        With no training roles, `heads` gives a planner its models for the tuning cases.
+        """
         cases, family = self.tuning_cases(), []
         n_calibration = len(self.data.splits.case_ids["calibration"])
-        tuning = TuningCases(self.engine, cases, certification, n_calibration, self._training_cases)
+        training = heads(cases) if heads else self._training_cases
+        tuning = TuningCases(self.engine, cases, certification, n_calibration, training)
+        guard = {"guard": fit_guard(self.data).to_json()} if self.guarded else {}
         for options in tqdm(variants, "Tuning the policy", unit="policy", disable=not self.progress):
             for label, fitted, answer_cutoff in fit_family(options, tuning):
                 settings = {"rule": fitted.to_json(), **self._chance, "confidence": self.options.confidence}
@@ -97,7 +115,8 @@ class Router:
                 policy = policy_from_json(fitted.to_json(), fitted.weights).to(torch.device("cpu"))
                 if not is_ours(type(policy)):
                     self._check_case_by_case(policy.to(self.engine.device), cases)
-                family.append((PolicyRecord(label, settings, options.n_policies > 1, answer_cutoff), policy))
+                record = PolicyRecord(label, settings | guard, options.n_policies > 1, answer_cutoff)
+                family.append((record, policy))
         return family
 
     def _check_case_by_case(self, policy: Policy, cases: EmbeddedCases) -> None:
@@ -128,6 +147,8 @@ class Router:
         """Route the roles under each policy. Processes take whole blocks in turn, so none is padded."""
         policies = [(record, policy.to(self.engine.device)) for record, policy in fitted]
         engines = [self.engine.for_policy(policy) for _, policy in policies]
+        stored = fitted[0][0].settings.get("guard")
+        guard = Guard.from_json(stored) if stored else None
         expected = {role: self.data.splits.case_ids.get(role, ()) for role in roles}
         blocks = (
             (role, index, batches)
@@ -143,10 +164,10 @@ class Router:
                     bar.update(len(fitted) * sum(len(batch["case_id"]) for batch in batches))
                     continue
                 cases = self._embed(role, index, batches)
-                keys = case_keys(cases.case_id, self.options.seed).to(self.engine.device)
+                obstacles = self._obstacles(guard, batches, cases) if guard else None
                 own.append((place, []))
                 for (record, policy), engine in zip(policies, engines, strict=True):
-                    own[-1][1].append(self._route_block(engine, record, policy, role, cases, keys))
+                    own[-1][1].append(self._route_block(engine, record, policy, role, cases, obstacles))
                     bar.update(len(cases))
         everyone = [own] * world_size
         if world_size > 1:
@@ -188,6 +209,16 @@ class Router:
             self.embedded[role, index] = cases
         return cases
 
+    def _obstacles(self, guard: Guard, batches: Sequence[Batch], cases: EmbeddedCases) -> Obstacles:
+        task, device = self.data.task, self.engine.device
+        unusual = [
+            np.concatenate([guard.outside(s, b["sources"][s.name].float().numpy()) for b in batches])
+            for s in task.sources
+        ]
+        absent = to_patterns(~cases.present).cpu().numpy() & ~task.pattern_of(guard.seldom_missing)
+        seeming = to_masks(torch.from_numpy(obtainable(task, absent)).to(device), len(task.sources))
+        return Obstacles(torch.from_numpy(np.stack(unusual, axis=1)).to(device), seeming & ~cases.present)
+
     def _route_block(
         self,
         engine: Engine,
@@ -195,10 +226,9 @@ class Router:
         policy: Policy,
         role: Role,
         cases: EmbeddedCases,
-        keys: torch.Tensor,
+        obstacles: Obstacles | None,
     ) -> RoutedCases:
-        known = engine.predictor.inputs(cases.embeddings, cases.values)
-        routes = engine.route(policy, known, cases.start, cases.available, keys)
+        routes = engine.route_cases(policy, cases, self.options.seed, obstacles)
         arrays = {field.name: getattr(routes, field.name).cpu().numpy() for field in fields(routes)}
         return RoutedCases(
             task=self.data.task,

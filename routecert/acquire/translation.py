@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from routecert.acquire.options import STOP_OPTIONS, PolicyOptions
+from routecert.acquire.options import PLANNERS, STOP_OPTIONS, PolicyOptions
 from routecert.acquire.policies.base import Policy
 from routecert.acquire.policies.controls import BuyNothing, Random
 from routecert.acquire.policies.gain import Greedy, InformationGain, LookAhead, OpenLoop, Replan
@@ -106,12 +106,13 @@ def across_budgets(
             policy = replace(
                 policy, tolerance=base.tolerance, init_args=base.init_args if given == base.name else {}
             )
+            policy = policy.with_model(base.model if given in PLANNERS else None)
         if policy.n_policies > 1:
             raise InputError(f"The {policy.name} policy to compare is a family. Give each member on its own.")
         limits: Sequence[float | None] = (
             [None] if policy.name in ("buy_nothing", "buy_everything") else budgets
         )
-        if policy.name in ("planner", "best_subset") and isinstance(given, str):
+        if policy.name in PLANNERS and isinstance(given, str):
             limits = []  # they plan for a mean cost
         variants += [replace(policy, budget=budget) for budget in limits]
         takes_an_aim = "max_mean_cost" in type(policy_of(policy)).model_fields

@@ -37,8 +37,10 @@ class TuningCases:
         cases: EmbeddedCases,
         certification: CertificationOptions,
         n_calibration: int,
-        training: Callable[[Role], EmbeddedCases] | None = None,
+        training: Callable[[Role], EmbeddedCases] | Heads | None = None,
     ) -> None:
+        """`training` embeds a training role. Where there is none, it may be heads that are fitted."""
+        self.embedding_size = cases.embeddings.shape[2]
         self._cases, self._training, self._heads = cases, training, dict[int, Heads]()
         self.engine, self.task = engine, engine.task
         self.certification, self.n_calibration = certification, n_calibration
@@ -65,13 +67,12 @@ class TuningCases:
 
     def mean_cost(self, policy: Policy) -> float:
         """What the tuning cases would pay under a fitted policy that draws on no chance."""
-        engine, cases = self.engine.for_policy(policy), self._cases
-        known = engine.predictor.inputs(cases.embeddings, cases.values)
-        routes = engine.route(policy, known, cases.start, cases.available, torch.zeros_like(cases.label))
-        return float(routes.spent.mean())
+        return float(self.engine.for_policy(policy).route_cases(policy, self._cases, 0).spent.mean())
 
     def heads(self) -> Heads:
         """Models for any pattern, which learn from the training roles. Policies of one seed share them."""
+        if isinstance(self._training, Heads):
+            return self._training
         seed, reference = torch.initial_seed(), self.engine.predictor.reference
         if isinstance(reference, ReferenceNetwork):  # so that a study's seeds vary these models too
             seed += int(hash_tensors(reference.state_dict())[:8], 16)

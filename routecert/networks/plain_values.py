@@ -26,11 +26,15 @@ def plain_values(task: Task, sources: Mapping[str, Tensor], present: Tensor) -> 
         if not width or source.name not in sources or sources[source.name].shape[1:] != source.format.shape:
             parts.append(torch.zeros(len(here), width, device=here.device))
             continue
-        values = sources[source.name].float()
-        if source.format.kind == "series":
-            values = torch.cat([summary(values, 2) for summary in _SUMMARIES], dim=1)
-        parts.append(torch.where(here[:, None], values, 0.0))
+        parts.append(torch.where(here[:, None], plain_of(source, sources[source.name].float()), 0.0))
     return torch.cat(parts, dim=1)
+
+
+def plain_of(source: Source, values: Tensor) -> Tensor:
+    """(n, width), for a source that has a plain width."""
+    if source.format.kind == "series":
+        return torch.cat([summary(values, 2) for summary in _SUMMARIES], dim=1)
+    return values
 
 
 def with_values(task: Task, embeddings: Tensor, values: Tensor) -> Tensor:

@@ -186,7 +186,6 @@ def test_noise_bank_is_seeded_antithetic_and_nearly_standard():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 @pytest.mark.parametrize("name", PLAIN_POLICIES)
 def test_gpu_gives_the_cpu_routes_apart_from_near_ties(name):
     world, policy, device = World.random(STAGED, 1), make_policy(name, STAGED), torch.device("cuda")

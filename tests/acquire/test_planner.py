@@ -104,7 +104,6 @@ def test_nan_in_a_bought_source_gives_no_prediction(synergy):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 def test_gpu_gives_the_cpu_routes(synergy):
     router, batch = synergy[0], next(iter(synergy[0].data.loader("evaluation")))
     for _, policy in synergy[1]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from routecert.errors import InputError
 from routecert.networks.embedding import EmbeddedCases
+from routecert.networks.encoders.series import SeriesEncoder
 from routecert.networks.encoders.vector import VectorEncoder
 from routecert.networks.masks import without_orphans
 from routecert.networks.plain_values import plain_width, with_values
@@ -20,6 +21,7 @@ from routecert.splits import Role
 from routecert.task import Task
 
 N_FOLDS = 4
+_FEW_UNITS = 8
 TRAINING_ROLES: tuple[Role, ...] = ("reference", "completion")
 
 
@@ -28,11 +30,13 @@ class PlanningCases:
     task: Task
     design: Weights
     folds: Folds
+    raw: Tensor  # (n, any) the picked columns, from which the folds' are designed
     embeddings: Tensor | None  # (n, M, E), where the reference head has something to add
     label: Tensor  # (n,)
     start: Tensor  # (n, M) bool
     available: Tensor
     present: Tensor
+    n_units: int  # among the judged cases
 
     def columns(self, rows: Tensor, observed: Tensor) -> Tensor:
         return self.folds.columns[rows] * observed[..., self.design["source"]]
@@ -50,7 +54,8 @@ def planning_cases(
     sizes = torch.tensor([len(own) for own in roles], device=device)
     role = torch.arange(len(roles), device=device).repeat_interleave(sizes)
     is_tuning, taught_reference = role == len(roles) - 1, role == 0
-    embedded = _embedded_sources(task, reference)
+    n_new_units = len({unit for own in roles[1:] for unit in own.unit})
+    embedded = _embedded_sources(task, reference, n_new_units < _FEW_UNITS)
     picks = {k: v.to(device) for k, v in picked_columns(task, cases.embeddings.shape[2], embedded).items()}
     raw = with_values(task, cases.embeddings, cases.values).flatten(1)[:, picks["picked"]]
     target = cases.label if targets_label else cases.reference
@@ -70,18 +75,23 @@ def planning_cases(
     columns = designed(design, raw, cases.present)
     folds = Folds(columns, target, fold, judged, N_FOLDS, len(task.classes)).take(known)
     start, available = _masked_like_tuning(task, cases, is_tuning, random)
-    masks = (mask[known] for mask in (start, available, cases.present))
+    masks = start[known], available[known], cases.present[known]
     embeddings = cases.embeddings[known] if uses_reference else None
-    return PlanningCases(task, design, folds, embeddings, cases.label[known], *masks)
+    n_units = n_new_units if uses_reference else len(set(cases.unit))
+    return PlanningCases(task, design, folds, raw[known], embeddings, cases.label[known], *masks, n_units)
 
 
-def _embedded_sources(task: Task, reference: ReferenceModel) -> list[int]:
-    """All but those whose own values say everything that our encoder of vectors could."""
+def _embedded_sources(task: Task, reference: ReferenceModel, has_few_units: bool) -> list[int]:
+    """All but those whose own values say everything that our encoder of vectors could.
+
+    With few units, a series gives up its embedding too, so that the reference role's units may judge.
+    """
+    spared = (VectorEncoder, SeriesEncoder) if has_few_units else (VectorEncoder,)
     encoders = reference.encoders if isinstance(reference, ReferenceNetwork) else [None] * len(task.sources)
     return [
         index
         for index, (source, encoder) in enumerate(zip(task.sources, encoders, strict=True))
-        if type(encoder) is not VectorEncoder or not plain_width(source)
+        if type(encoder) not in spared or not plain_width(source)
     ]
 
 

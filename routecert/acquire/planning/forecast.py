@@ -1,5 +1,6 @@
 """The test that a plan will face, and two forecasts of it: a quick one to search by, and a rehearsal."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +20,7 @@ from routecert.task import Task
 
 NO_CELL = -1
 _PRIOR_ERRORS = 10
+_DOUBT_OF_ONE_UNIT = 5.0
 _LADDER_LOSS = 0.3  # in standard errors: the real test must choose its starts beforehand
 
 
@@ -48,7 +50,16 @@ class Endings:
 class Exam:
     """The certification options and sizes, as a plan needs them."""
 
-    def __init__(self, task: Task, options: CertificationOptions, n_calibration: int, n_tuning: int) -> None:
+    def __init__(
+        self,
+        task: Task,
+        options: CertificationOptions,
+        n_calibration: int,
+        n_tuning: int,
+        n_units: float = np.inf,
+    ) -> None:
+        """`n_units` counts the units of the cases that plans are judged on."""
+        self.n_units = n_units
         self.task, self.n_calibration, self.n_tuning = task, n_calibration, n_tuning
         self.options, self.cell_rule = options, cell_rule_of(options, task)
         self.miss_caps = {task.classes.index(name): cap for name, cap in options.miss_cap.items()}
@@ -77,11 +88,12 @@ class Exam:
             replace(options, alpha=alpha, audit_cap=None, **caps),
             self.n_calibration,
             self.n_tuning,
+            self.n_units,
         )
 
     def level(self, n_cells: int) -> float:
         ways = max(n_cells, 1) + len(self.miss_caps) if self.options.is_simultaneous else 1
-        return self.options.delta / ways
+        return self.options.spendable(self.options.delta) / ways
 
     def quick_share(self, endings: Endings, caps: Tensor, level: float) -> float:
         """Sums each case's chance that a cutoff low enough for it passes, by the normal approximation."""
@@ -104,7 +116,7 @@ class Exam:
             passes = _passes(misses, float((endings.label == true_class).sum()) * scale, cap, level)
             spared = (endings.emitted.numpy()[order] == true_class) & bool(self.options.class_alpha)
             chances = np.minimum(chances, np.maximum(passes, spared))
-        return float(chances.mean())
+        return float(chances.mean()) * self._trust(endings)
 
     def rehearsed_share(self, endings: Endings) -> float:
         """The real certifier, on draws of its real size."""
@@ -132,7 +144,14 @@ class Exam:
         )
         scope = "simultaneous" if self.options.is_simultaneous else self.options.scope
         alone = replace(self.options, family="none", max_cost=None, min_answered=None, scope=scope)
-        return rehearse([cases], alone, self.n_calibration, self.n_tuning)["answered_fraction"]
+        return rehearse([cases], alone, self.n_calibration, self.n_tuning)["answered_fraction"] * self._trust(
+            endings
+        )
+
+    def _trust(self, endings: Endings) -> float:
+        """Other units may err far more than a few did. So the fewer they are, the more each error counts."""
+        wrong = float((endings.emitted != endings.target).float().mean())
+        return math.exp(-_DOUBT_OF_ONE_UNIT * wrong / self.n_units)
 
 
 def allowed_rate(n: Tensor, cap: Tensor | float, deviations: float) -> Tensor:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -12,7 +13,7 @@ from routecert.networks.masks import prerequisite_masks, to_masks
 from routecert.networks.precision import full_precision
 from routecert.networks.specialists.blend import MEMBERS, REFERENCE, Blend, blend_weights, blended
 from routecert.networks.specialists.boosting import fit_boosting
-from routecert.networks.specialists.folds import Folds
+from routecert.networks.specialists.folds import HELD_OUT, Folds
 from routecert.networks.specialists.linear import fit_linear
 from routecert.networks.specialists.network import network_logits, new_networks, steps_for, train_networks
 from routecert.networks.specialists.tensors import Weights
@@ -21,6 +22,7 @@ from routecert.protocols import ReferenceModel
 _FEWEST_LEARNERS = 40  # for a specialist; a rarer pattern keeps the shared head
 _FEWEST_JUDGES = 20
 _BLEND_JUDGES = 6000
+_ENOUGH_ALONE = 1000  # tuning cases, to plan on them alone
 
 
 class Heads:
@@ -31,6 +33,9 @@ class Heads:
         self.task, self.device = cases.task, cases.label.device
         self.judged = cases.folds.judged.nonzero()[:, 0]
         self.shared = self._predicting = self._fit_shared()
+        if self._training_flatters():
+            self.cases = replace(cases, folds=replace(cases.folds, judged=cases.folds.fold == HELD_OUT))
+            self.judged = self.cases.folds.judged.nonzero()[:, 0]
         # By pattern: the stored blend, and its probabilities for the judged cases.
         self._specialists: dict[int, tuple[Weights, Tensor] | None] = {}
 
@@ -69,6 +74,19 @@ class Heads:
     def _steps(self) -> int:
         return steps_for(self.cases.folds.n_learners, 30 + 3 * len(self.task.sources), 600, 3000)
 
+    def _training_flatters(self) -> bool:
+        """Whether training cases are clearly easier than tuning cases, which are drawn like calibration's."""
+        folds, rows = self.cases.folds, self.judged
+        is_tuning = folds.fold[rows] == HELD_OUT
+        if is_tuning.all() or is_tuning.sum() < _ENOUGH_ALONE or self.cases.n_units < len(rows) / 2:
+            return False
+        doubt = 1 - self.shared_probabilities(rows, self.cases.present[rows]).gather(
+            1, folds.target[rows, None]
+        )
+        groups = doubt[is_tuning].square(), doubt[~is_tuning].square()
+        noise = sum(float(own.var()) / len(own) for own in groups) ** 0.5
+        return bool(groups[0].mean() - groups[1].mean() > 2 * noise)
+
     def _fit_shared(self) -> Weights:
         folds, random = self.cases.folds, self.generator(-1)
         width = 256 if folds.n_learners >= 4000 and folds.n_classes > 4 else 128
@@ -95,11 +113,17 @@ class Heads:
     def _fit_specialist(self, pattern: int) -> tuple[Weights, Tensor] | None:
         cases, mask = self.cases, self.mask(pattern)
         columns, has = mask[cases.design["source"]].nonzero()[:, 0], cases.present[:, mask].all(dim=1)
-        everyone = cases.folds.reading(cases.folds.columns[:, columns])
-        folds, judged = everyone.take(has), everyone.take(self.judged)
+        folds = cases.folds.reading(cases.present).take(has)  # spares a copy of the columns
         fewest = min(len(folds.learners(fold)) for fold in range(folds.n_folds))
         if not len(columns) or fewest < _FEWEST_LEARNERS or folds.judged.sum() < _FEWEST_JUDGES:
             return None
+        return self._fit_on(pattern, columns, has)
+
+    def _fit_on(self, pattern: int, columns: Tensor, has: Tensor) -> tuple[Weights, Tensor]:
+        """From some of the design's columns, in the cases that have the whole pattern."""
+        cases, mask = self.cases, self.mask(pattern)
+        everyone = cases.folds.reading(cases.folds.columns[:, columns])
+        folds, judged = everyone.take(has), everyone.take(self.judged)
         members = self._fit_members(pattern, columns, folds)
         predicted = {name: judged.predict(partial(MEMBERS[name], own)) for name, own in members.items()}
         if cases.embeddings is not None:

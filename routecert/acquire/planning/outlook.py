@@ -48,6 +48,13 @@ def tie_break(outlook: Mapping[str, Tensor], move: int) -> Tensor:
     return functional.pad(taste.sign() * _TASTE / count**0.5, (1, len(outlook["scale"]) - count))
 
 
+def of_values(outlook: Mapping[str, Tensor]) -> Tensor:
+    """(F,) bool: the features that read a case's own values, and not the model's opinion of it."""
+    n_places, n_centres = outlook["column_axes"].shape[1], len(outlook["centres"])
+    place, end = torch.arange(-1, len(outlook["scale"])), len(outlook["scale"]) - len(outlook["varying"])
+    return (place >= 0) & (place < n_places) | (place >= end - n_centres) & (place < end)
+
+
 def _raw_features(
     outlook: Mapping[str, Tensor], probabilities: Tensor, columns: Tensor, observed: Tensor
 ) -> Tensor:

@@ -23,10 +23,14 @@ _ALWAYS = 1e6  # a worth that no price outweighs
 
 @dataclass(frozen=True)
 class Menu:
-    """Terminal patterns. Unless `adaptive`, each case buys the largest one that it can, whatever it sees."""
+    """Terminal patterns. Unless `adaptive`, each case buys the largest one that it can, whatever it sees.
+
+    A `wary` plan goes mostly by the model's opinion of a case, as its own values may only add noise.
+    """
 
     patterns: tuple[int, ...]
     adaptive: bool = True
+    wary: bool = False
 
     def plus(self, pattern: int) -> "Menu":
         return Menu(tuple(sorted({*self.patterns, pattern})))
@@ -155,7 +159,9 @@ def _work_back(
         )
         for position, there in enumerate(onward):
             if menu.adaptive:
-                foresight[:, position], foreseen[:, position] = stops.foresee(here, there, worth[there])
+                foresight[:, position], foreseen[:, position] = stops.foresee(
+                    here, there, worth[there], menu.wary
+                )
             else:
                 foresight[0, position] = foreseen[:, position] = _ALWAYS * (1 + there.bit_count())
         gain, error_price, miss_price = stakes[here]

@@ -97,9 +97,12 @@ class Search:
             self._judge(m, aim) for m in max(plans, key=_by_size(aim)).menu.shorter() if m not in judged
         ]
         best = max(plans, key=_by_size(aim))
-        best = max(best, self._judge(best.menu, aim, _MORE_CAUTION), key=by(aim))
         # The search has tried many menus, and the luckiest must not displace a subset that is as good.
         margin = LEAST_GAIN + 0.25 / math.sqrt(len(self.fine))
+        wary = self._judge(replace(best.menu, wary=True), aim)
+        best = wary if by(aim)(wary) > by(aim)(best) - margin / 2 else best
+        cautious = self._judge(best.menu, aim, _MORE_CAUTION)
+        best = cautious if by(aim)(cautious) > by(aim)(best) + margin / 2 else best
         return best if by(aim)(best) > by(aim)(floor) + margin else floor
 
     @cached_property

@@ -7,13 +7,14 @@ from torch import Tensor
 
 from routecert.acquire.market import BUDGET_SLACK
 from routecert.acquire.planning.heads import Heads
-from routecert.acquire.planning.outlook import chance_of_error, features, fit_outlook, tie_break
+from routecert.acquire.planning.outlook import chance_of_error, features, fit_outlook, of_values, tie_break
 from routecert.acquire.planning.rule import ENTRY
 from routecert.networks.masks import to_patterns
 from routecert.networks.specialists.folds import HELD_OUT
 from routecert.networks.specialists.tensors import Weights
 
 _RIDGE = 50.0  # in cases
+_WARY_TRUST = 0.2
 _OUTLOOK_CASES = 8000
 _TRUSTED_TUNING = 300  # this many tuning cases weigh as much as all others in the mean cost
 
@@ -48,7 +49,7 @@ class Stops:
         self._costs = torch.tensor([source.cost for source in self.task.sources], dtype=torch.float64)
         self._whole: tuple[Stops, Tensor] | None = None
         self._stops: dict[int, Stop] = {}
-        self._smoothers: dict[tuple[int, bytes], tuple[Tensor, Tensor]] = {}
+        self._smoothers: dict[tuple[int, bool, bytes], tuple[Tensor, Tensor]] = {}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -65,16 +66,17 @@ class Stops:
             )
         return self._stops[pattern]
 
-    def foresee(self, here: int, there: int, worth: Tensor) -> tuple[Tensor, Tensor]:
+    def foresee(self, here: int, there: int, worth: Tensor, wary: bool) -> tuple[Tensor, Tensor]:
         """Ridge regression of `worth` at one stop on the features of another.
 
         Returns the coefficients, and each case's prediction from the other cases alone.
         """
         known, inputs = self[there].reachable, self[here].features
-        key = here, known.numpy().tobytes()
+        key, trust = (here, wary, known.numpy().tobytes()), _WARY_TRUST if wary else 1.0
         if key not in self._smoothers:
             own, ridge = inputs[known].double(), torch.full((inputs.shape[1],), _RIDGE, dtype=torch.float64)
             ridge[0] = 1e-2
+            ridge[of_values(self[here].outlook)] /= trust**2
             inverse = torch.linalg.inv(own.T @ own + ridge.diag()).float()
             self._smoothers[key] = inverse, (((inputs @ inverse) * inputs).sum(dim=1) * known).clamp_max(0.9)
         inverse, leverage = self._smoothers[key]
@@ -82,7 +84,7 @@ class Stops:
         # A case that sees nothing must not learn its own worth from being left out of the mean.
         if not self[here].outlook["scale"].any():
             leverage = torch.zeros_like(leverage)
-        taste = tie_break(self[here].outlook, there)
+        taste = trust * tie_break(self[here].outlook, there)
         return coefficients + taste, (inputs @ coefficients - leverage * worth) / (
             1 - leverage
         ) + inputs @ taste

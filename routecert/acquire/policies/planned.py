@@ -1,9 +1,10 @@
 """Policies that end on a small menu of patterns, each with a model of its own."""
 
 from collections.abc import Iterator, Mapping
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from routecert.acquire.head_predictor import HeadPredictor
@@ -11,6 +12,7 @@ from routecert.acquire.market import BUDGET_SLACK, Market
 from routecert.acquire.planning.forecast import Exam
 from routecert.acquire.planning.frontier import frontier
 from routecert.acquire.planning.outlook import chance_of_error, features
+from routecert.acquire.planning.own_heads import EstimatorHeads, StoredHeads
 from routecert.acquire.planning.rule import ENTRY, Rule, best_move, with_confidence
 from routecert.acquire.planning.search import Search
 from routecert.acquire.policies.base import Policy
@@ -18,6 +20,7 @@ from routecert.acquire.predictor import Predictor
 from routecert.acquire.state import CaseState
 from routecert.acquire.tuning import TuningCases
 from routecert.networks.masks import to_masks, to_patterns
+from routecert.networks.specialists.estimator import check_libraries, libraries_of
 from routecert.networks.specialists.tensors import Weights, group_of, nested
 from routecert.ranges import NotNegative, Probability
 from routecert.task import Task
@@ -60,6 +63,8 @@ class Planner(Policy):
 
     Attributes:
         max_mean_cost, min_answered: The aim, as in `PolicyOptions`.
+        model: The `class_path` and `init_args` of a scikit-learn classifier, to clone for each pattern.
+        libraries: The versions that those clones were fitted with.
         menu: The patterns that `fit` chose to end on.
         cost_price: The share of an answer that one unit of cost must bring.
         forecast: The mean cost and the answered share that it expects.
@@ -72,6 +77,8 @@ class Planner(Policy):
     adaptive: ClassVar[bool] = True
     max_mean_cost: NotNegative | None = None
     min_answered: Probability | None = None
+    model: dict[str, Any] | None = None
+    libraries: dict[str, str] = Field(default={})
     menu: tuple[int, ...] = ()
     cost_price: NotNegative = 0
     forecast: tuple[float, ...] = ()
@@ -79,7 +86,11 @@ class Planner(Policy):
 
     def fit(self, tuning: TuningCases) -> Self:
         heads = tuning.heads()
-        exam = Exam(tuning.task, tuning.certification, tuning.n_calibration, len(tuning.target))
+        if self.model and not isinstance(heads, StoredHeads):
+            heads = EstimatorHeads(heads, self.model, tuning.embedding_size)
+        exam = Exam(
+            tuning.task, tuning.certification, tuning.n_calibration, len(tuning.target), heads.cases.n_units
+        )
         search = Search(heads, exam, self.budget)
         plan, choice = search.run(self.max_mean_cost, self.min_answered, self.adaptive)
         weights = nested(design=heads.cases.design, shared=heads.shared)
@@ -89,6 +100,7 @@ class Planner(Policy):
                 groups[f"specialist.{here}"] = specialist[0]
             weights |= nested(**groups)
         return self.changed(
+            libraries=self.libraries or (libraries_of(self.model) if self.model else {}),
             menu=plan.menu.patterns,
             cost_price=plan.cost_price,
             forecast=(choice.cost, choice.answered),
@@ -99,6 +111,7 @@ class Planner(Policy):
         )
 
     def predictor(self, task: Task, plain: Predictor) -> Predictor:
+        check_libraries(self.libraries)
         return PlanPredictor(task, plain, self.weights, self.menu)
 
     def unsettled(self, cases: CaseState) -> Tensor:

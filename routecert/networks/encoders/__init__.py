@@ -2,7 +2,10 @@
 
 from routecert.networks.encoders.base import Encoder
 from routecert.networks.encoders.ecg import EcgEncoder
+from routecert.networks.encoders.image import ImageEncoder
 from routecert.networks.encoders.series import SeriesEncoder
 from routecert.networks.encoders.vector import VectorEncoder
 
-ENCODERS: dict[str, type[Encoder]] = {kind.name: kind for kind in (VectorEncoder, SeriesEncoder, EcgEncoder)}
+ENCODERS: dict[str, type[Encoder]] = {
+    kind.name: kind for kind in (VectorEncoder, SeriesEncoder, EcgEncoder, ImageEncoder)
+}

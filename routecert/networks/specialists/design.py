@@ -1,5 +1,6 @@
 """From what is known of each source to the columns that heads and specialists read."""
 
+import re
 from collections.abc import Collection, Mapping
 
 import torch
@@ -58,6 +59,29 @@ def _scales(values: Tensor) -> tuple[float, float, float]:
     spread = (high - low) / _NORMAL_QUARTILES or float(ordered.std(correction=0))
     spread = spread if spread > 1e-12 else 1.0
     return median, spread, max(1.0, float(torch.asinh((ordered - median) / spread).square().mean().sqrt()))
+
+
+def unscaled(design: Mapping[str, Tensor], raw: Tensor) -> Tensor:
+    """As `designed`, with numbers as they were measured."""
+    numbers, categories = raw[:, design["read"]].split(
+        [design["scales"].shape[1], len(design["codes"])], dim=1
+    )
+    return torch.cat([numbers, categories == design["codes"]], dim=1)
+
+
+def column_names(task: Task, design: Mapping[str, Tensor], embedding_size: int) -> list[str]:
+    """A table's own names, `column=category`, or `source_3`. Boosting libraries take them all."""
+    stride, names = embedding_size + max(map(plain_width, task.sources)), dict[str, None]()
+    codes = [None] * design["scales"].shape[1] + design["codes"].long().tolist()
+    for place, code in zip(design["picked"][design["read"]].tolist(), codes, strict=True):
+        source, column = task.sources[place // stride], place % stride - embedding_size
+        is_named = source.format.kind == "vector" and source.format.channels and column >= 0
+        name = source.format.channels[column] if is_named else f"{source.name}_{place % stride}"
+        if code is not None:
+            name += f"={[*source.format.categories[name], 'other'][code]}"
+        name = re.sub(r'[\[\]<>{}":,\s]', "_", name)
+        names[f"{name}_{len(names)}" if name in names else name] = None
+    return list(names)
 
 
 def designed(design: Mapping[str, Tensor], raw: Tensor, observed: Tensor) -> Tensor:

@@ -1,0 +1,57 @@
+"""The guard itself: limits on each source's measures, and which absences a policy may plan around."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from routecert.acquire.guard.measures import measured, measures_of
+from routecert.store.formats import Stored
+from routecert.task import Source, Task
+
+NO_LIMIT = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Guard(Stored):
+    """It is fitted on the training roles, so declining by it costs no δ.
+
+    Attributes:
+        low, high: By source, the least and the most that each of its measures may be.
+        seldom_missing: Sources that calibration lacks too rarely to cover a detour. The policy takes them
+            for available, and a case that wants one and lacks it declines.
+    """
+
+    low: Mapping[str, Sequence[float]]
+    high: Mapping[str, Sequence[float]]
+    seldom_missing: Sequence[str] = ()
+
+    def outside(self, source: Source, values: NDArray[np.float32]) -> NDArray[np.bool_]:
+        """(n,) which of the values (n, *shape) break a limit."""
+        if source.name not in self.low:
+            return np.zeros(len(values), dtype=np.bool_)
+        return np.asarray(self._broken(source, measured(source, values)).any(axis=1))
+
+    def complaint(self, source: Source, value: NDArray[np.float32]) -> str:
+        """The first limit that one case's value breaks."""
+        found = measured(source, value[None])
+        first = int(self._broken(source, found).argmax())
+        limits = self.low[source.name][first], self.high[source.name][first]
+        return measures_of(source)[first].complaint(float(found[0, first]), *limits)
+
+    def _broken(self, source: Source, found: NDArray[np.float32]) -> NDArray[np.bool_]:
+        low, high = self._limits[source.name]
+        return np.asarray(~((found >= low) & (found <= high)))
+
+    @cached_property
+    def _limits(self) -> dict[str, NDArray[np.float64]]:
+        return {name: np.array([self.low[name], self.high[name]]) for name in self.low}
+
+
+def obtainable(task: Task, absent: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each pattern of absent sources, the sources that need none of them."""
+    kinds, which = np.unique(absent, return_inverse=True)
+    needs = np.array([task.with_prerequisites(1 << index) for index in range(len(task.sources))])
+    return np.asarray(((kinds[:, None] & needs == 0) @ (1 << np.arange(len(needs))))[which])
