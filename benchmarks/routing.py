@@ -1,14 +1,15 @@
-"""Routing speed and memory: the engine, the one-case-at-a-time oracle, and the engine's bare matmuls.
+"""Routing speed: cases per second from file to answer, and then the engine alone.
 
     python benchmarks/routing.py [--json] [--sweep] [--planner] [--run_dir RUN] [--device cuda]
 
-The default benchmark is trained into the run folder if it is not there yet. Times are ms per case, from
-embeddings to terminal pattern. The limit replays every matmul that the engine ran, at the same shapes and
-layouts, into outputs that already exist.
+The default benchmark is trained into the run folder if it is not there yet. The engine's times are ms per
+case, from embeddings to terminal pattern. The `limit` replays the engine's own matmuls, so it only tells
+their share of the time. The `oracle` is the tests' plain version, which is not written to be fast.
 """
 
 import argparse
 import json
+import math
 import multiprocessing
 import resource
 import statistics
@@ -49,6 +50,10 @@ class MatmulLog(TorchDispatchMode):
             self.calls[multiply, *((tuple(x.shape), x.stride(-1) != 1) for x in args[-2:])] += 1
         return func(*args, **(kwargs or {}))
 
+    @property
+    def flops(self) -> int:
+        return sum(2 * math.prod(a) * b[-1] * count for (_, (a, _), (b, _)), count in self.calls.items())
+
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:
     start = time.perf_counter()
@@ -56,6 +61,18 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
     if device.type == "cuda":
         torch.cuda.synchronize()
     return time.perf_counter() - start
+
+
+def best_matmul(device: torch.device) -> float:
+    """In GFLOP/s, over square float32 products."""
+    rates = []
+    with full_precision(device):
+        for size in (256, 1024, 2048 if device.type == "cpu" else 8192):
+            a, out = torch.rand(size, size, device=device), torch.empty(size, size, device=device)
+            rates.append(
+                2 * size**3 / min(seconds(partial(torch.mm, a, a, out=out), device) for _ in range(5))
+            )
+    return max(rates) / 1e9
 
 
 def replay(log: MatmulLog, device: torch.device) -> float:
@@ -99,17 +116,20 @@ def measure(
         "limit": 1e3 * limit,
         "same": statistics.fmean(same),
         "rounds": rounds,
+        "flops": log.flops / len(cases[0]),
     }
 
 
 def default_benchmark(run_dir: Path, device: torch.device, n_cases: int) -> dict[str, float]:
     from benchmarks.finished import router_of
+    from benchmarks.serving import print_speeds
     from routecert.cli.configuration import Configuration
     from routecert.networks.embedding import embed
 
     if not (run_dir / "checkpoints/completion/model.ckpt").exists():
         fit = [sys.executable, CHECKOUT / "train.py", "fit", "--run_dir", run_dir, "--wandb.mode", "disabled"]
         subprocess.run(fit, check=True, stdout=sys.stderr)
+    print_speeds(run_dir, n_rows=20 * n_cases // 3)
     pipeline = Configuration("test", [f"--run_dir={run_dir}"]).pipeline()
     predictor = router_of(pipeline, pipeline.policy).engine.predictor
     world = World(pipeline.data.task, predictor.reference, predictor.completion, predictor.bank)
@@ -133,13 +153,14 @@ def default_benchmark(run_dir: Path, device: torch.device, n_cases: int) -> dict
         moved = World(world.task, world.reference, world.completion, world.bank.to(device)).engine()
         differ = (moved.route(policy, *(part.to(device) for part in cases)).groups.cpu() != on_cpu).any(dim=1)
         print(f"Routes that differ from the CPU's: {differ.double().mean():.3%}")
+    singly_ms, rate = 1e3 * statistics.fmean(alone), result["flops"] / result["engine"] / 1e6
     print(
-        f"oracle {result['oracle']:.2f}, engine {result['engine']:.4f}, "
-        f"limit {result['limit']:.4f} ms per case: "
-        f"{result['oracle'] / result['engine']:.0f} times the oracle's speed, "
-        f"{result['engine'] / result['limit']:.2f} "
-        f"times the limit. Same routes: {result['same']:.1%}.\n"
-        f"One case alone on the CPU: {1e3 * statistics.fmean(alone) / result['rounds']:.2f} ms per round."
+        f"From embeddings: {result['engine']:.4f} ms per case, {singly_ms / result['engine']:.0f} times as "
+        f"fast as the same engine one case at a time ({singly_ms:.2f} ms, on the CPU).\n"
+        f"Matmuls take {result['limit'] / result['engine']:.0%} of that time. It does {rate:.0f} GFLOP/s, "
+        f"{rate / (best := best_matmul(device)):.0%} of this machine's best matmul ({best:.0f} GFLOP/s).\n"
+        f"The test oracle takes {result['oracle']:.1f} ms per case, and agrees on {result['same']:.1%} of "
+        "the routes."
     )
     return result
 
@@ -193,7 +214,7 @@ def sweep(device: str) -> None:
     shapes += [(5, 1000, j, k) for j, k in ((4, 8), (8, 32), (16, 32))]
     print("Untrained networks of the default sizes, look-ahead from one mandatory source, budget 6:\n")
     print(
-        "| M | Cases | J | K | Rounds | Oracle | Engine | Limit | Peak MB "
+        "| M | Cases | J | K | Rounds | Oracle | Engine | Its matmuls | Peak MB "
         "|\n|---|---|---|---|---|---|---|---|---|"
     )
     for shape in shapes:

@@ -6,7 +6,10 @@ from routecert.lazy import imported_on_use
 
 if TYPE_CHECKING:
     from routecert.pipeline import Pipeline, Run
+    from routecert.pipeline.from_frame import fit
 
 __version__ = "0.1.0"
-__all__ = ["Pipeline", "Run"]
-__getattr__ = imported_on_use(Pipeline="routecert.pipeline", Run="routecert.pipeline")
+__all__ = ["Pipeline", "Run", "fit"]
+__getattr__ = imported_on_use(
+    Pipeline="routecert.pipeline", Run="routecert.pipeline", fit="routecert.pipeline.from_frame"
+)

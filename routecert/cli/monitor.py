@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from routecert.cli.parsing import CommandParser
+from routecert.cli.parsing import CommandParser, add_dialect_options, dialect_of
 from routecert.deploy import Monitor
-from routecert.deploy.feeds import see_outcomes, see_routes
+from routecert.deploy.feeds import read_outcomes, see_outcomes, see_routes
 from routecert.deploy.manifest import read_manifest
 from routecert.report.terminal import print_line, print_table
 
@@ -16,27 +16,39 @@ def main(args: list[str]) -> int:
     parser.add_argument(
         "--outcomes",
         type=Path,
-        help="a table in order of arrival, with case_id and a column named after the certificate's target: "
-        "label or reference. Without it, only the mix of patterns is tested",
+        help="a table in any order, with case_id, perhaps unit, and a column named after the certificate's "
+        "target: label or reference. Without it, only the mix of patterns is tested",
     )
     parser.add_argument(
         "--delta", type=float, help="the chance of ever a false alarm (default: the certificate's)"
     )
+    add_dialect_options(parser)
     options = parser.parse_args(args)
     manifest, certificate = read_manifest(options.bundle)
     monitor = Monitor(certificate, options.delta)
-    answers = see_routes(monitor, options.routes, manifest["bundle_id"])
+    outcomes = read_outcomes(options.outcomes, certificate, dialect_of(options)) if options.outcomes else []
+    has_units = see_routes(monitor, options.routes, manifest["bundle_id"], outcomes)
+    if not has_units and certificate.population.unit not in ("case", "unit"):
+        print_line(
+            f"A case with no `unit` is taken for another {certificate.population.unit}. "
+            "If one can have several, give `predict` a --unit_column, or alarms may be false.",
+            "yellow",
+        )
+    if monitor.n_repeats:
+        print_line(f"{monitor.n_repeats} cases are of a unit that was seen before, and are not tested.")
+    if monitor.n_outside:
+        print_line(f"{monitor.n_outside} cases began outside the certificate's population, and declined.")
     if options.outcomes:
-        if declined := see_outcomes(monitor, options.outcomes, certificate.options.target, answers):
-            print_line(f"{declined} outcomes are of declined cases, which bear on no cap.")
-        _print_risk(monitor, sum(bool(entry) for entry, _ in answers.values()))
+        if idle := see_outcomes(monitor, outcomes):
+            print_line(f"{idle} outcomes are of declined or untested cases, which bear on no cap.")
+        _print_risk(monitor)
     _print_mix(monitor)
     return int(
         any(w.alarm_at for w in monitor.risk.values()) or any(w.alarm_at for w in monitor.mix.values())
     )
 
 
-def _print_risk(monitor: Monitor, n_answers: int) -> None:
+def _print_risk(monitor: Monitor) -> None:
     rows = [
         [name, f"{watch.n_errors}/{watch.n_outcomes}", f"{watch.cap:g}", f"{watch.evidence:.3g}",
          f"ALARM at outcome {watch.alarm_at}" if watch.alarm_at else "no alarm"]
@@ -45,11 +57,8 @@ def _print_risk(monitor: Monitor, n_answers: int) -> None:
     print_table(
         ["entry", "wrong/outcomes", "cap", f"evidence (alarm at {monitor.threshold:.3g})", "risk"], rows
     )
-    if waiting := n_answers - sum(watch.n_outcomes for watch in monitor.risk.values()):
-        print_line(
-            f"{waiting} answers have no outcome yet. "
-            "The test needs outcomes to arrive whether right or wrong."
-        )
+    if waiting := sum(watch.n_waiting for watch in monitor.risk.values()):
+        print_line(f"{waiting} answers have no outcome yet, and count as right until they do.")
 
 
 def _print_mix(monitor: Monitor) -> None:

@@ -9,6 +9,8 @@ from routecert.lazy import imported_on_use
 
 if TYPE_CHECKING:
     from routecert.deploy.bundle import Bundle
+    from routecert.deploy.site.interface import recertify
 
-__all__ = ["Acquire", "Answer", "Bundle", "Decline", "Monitor", "Signal"]
-__getattr__ = imported_on_use(Bundle="routecert.deploy.bundle")  # the monitor needs no torch
+__all__ = ["Acquire", "Answer", "Bundle", "Decline", "Monitor", "Signal", "recertify"]
+# The monitor needs no torch.
+__getattr__ = imported_on_use(Bundle="routecert.deploy.bundle", recertify="routecert.deploy.site.interface")

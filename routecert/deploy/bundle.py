@@ -1,27 +1,36 @@
 """Running live cases through a certified policy."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from safetensors.torch import load
 
-from routecert.acquire.engine import Engine, case_keys
+from routecert.acquire.engine import Engine
+from routecert.acquire.guard.limits import Guard
 from routecert.acquire.noise import NoiseBank
 from routecert.acquire.predictor import CompletingPredictor, Predictor
 from routecert.acquire.translation import policy_from_json
 from routecert.certify import Certificate
+from routecert.deploy.cases import UNCOVERED_START, UNSTATED, LiveCases, Progress, Reading
 from routecert.deploy.inputs import as_array
 from routecert.deploy.manifest import TENSOR_FILES, changed, read_manifest
+from routecert.deploy.serving import Coverage, Server
 from routecert.deploy.steps import Acquire, Answer, Decline
+from routecert.deploy.unguarded import NO_GUARD, makeshift_guard
+from routecert.deploy.verdicts import paid
 from routecert.errors import InputError
-from routecert.networks.embedding import encode_source
-from routecert.networks.masks import to_masks, to_patterns
-from routecert.networks.plain_values import plain_values
-from routecert.networks.precision import full_precision
+from routecert.networks.reference import ReferenceNetwork
 from routecert.networks.weights import build_completion, build_reference, hash_tensors
 from routecert.parts import imports_refused, outside_code
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Bundle:
@@ -53,16 +62,18 @@ class Bundle:
                 parts.append(completion := build_completion(networks["completion"], tensors["completion"]))
                 bank, direct = NoiseBank(**tensors["noise"]), settings["confidence"] == "direct"
                 predictor = CompletingPredictor(self._reference, completion, bank, direct)
-        self._seed = settings.get("bank", settings)["seed"]
+            served_by = Engine(self.task, predictor).for_policy(self._policy)
         for name, code in outside_code(parts).items():
             if code != self.certificate.provenance.get("code", {}).get(name):
                 raise InputError(
                     f"The file that defines {name} has changed since it was certified, so the certificate "
                     "does not cover it. Restore that file, or certify and export again."
                 )
-        self._engine = Engine(self.task, predictor).for_policy(self._policy)
-        self._starts = [self.task.parse_pattern(name) for name in self.certificate.starts]
-        self._always_available, self._can_buy = manifest["always_available"], manifest["can_buy"]
+        self.folder, self.manifest, self.plain_predictor = folder, manifest, predictor
+        coverage = _coverage(manifest, self.certificate, self._reference)
+        self.server = Server(
+            self._reference, served_by, self._policy, settings.get("bank", settings)["seed"], coverage
+        )
 
     @classmethod
     def load(cls, path: str | Path, *, expected_id: str | None = None, allow_code: bool = False) -> "Bundle":
@@ -79,6 +90,7 @@ class Bundle:
         unavailable: Collection[str] = (),
         start: Collection[str] | None = None,
         case_id: str | None = None,
+        outage: Collection[str] = (),
     ) -> Acquire | Answer | Decline:
         """Follow the certified route as far as the sources at hand allow.
 
@@ -86,78 +98,86 @@ class Bundle:
 
         Args:
             sources: By name: an array, a mapping by lead or column, or a `Signal`.
-            unavailable: Sources that cannot be had for this case.
+            unavailable: Sources that this case lacks, as calibration cases now and then did.
             start: What the case had before any purchase. Needed if calibration had several starts.
             case_id: Needed by a policy that draws on chance, such as `random`.
+            outage: Sources that no case can have at present. A case that wants one declines.
         """
         task = self.task
-        at_hand, absent = task.pattern_of(sources), task.pattern_of(unavailable)
         if self._policy.reads_key and case_id is None:
             raise InputError("This policy takes its chances from the case's id. Pass case_id.")
-        # The policy may plan around an absence only if calibration cases had such absences too.
-        known_absent = absent & ~self._always_available
-        reachable = sum(
-            1 << i for i in range(len(task.sources)) if not task.with_prerequisites(1 << i) & known_absent
+        stated = UNSTATED if start is None else task.pattern_of(start)
+        at_hand, absent, first = np.array(
+            [[task.pattern_of(sources)], [task.pattern_of(unavailable)], [stated]]
         )
-        first = (self._start(start) | task.mandatory_pattern) & reachable
-        if first not in self._starts:
-            return Decline(task.pattern_name(first), (), 0.0, "calibration did not cover this start")
-        start_mask, available = self._mask(first), self._mask(reachable if self._can_buy else first)
-        key = case_keys([case_id or ""], self._seed)
-        embeddings = torch.zeros(1, len(task.sources), self._reference.shape.embedding_size)
-        values: dict[str, torch.Tensor] = {}
-        groups: list[int] = []
-        observed, wanted, spent = 0, first, 0.0
-        with full_precision(embeddings.device):
-            while True:
-                route = tuple(map(self._names, groups[1:]))
-                if lacking := wanted & absent:
-                    reason = f"the certified route needs {task.pattern_name(lacking)}, which cannot be had"
-                    return Decline(task.pattern_name(observed), route, spent, reason)
-                if lacking := wanted & ~at_hand:
-                    return Acquire(
-                        self._names(lacking), task.cost_of(lacking & (~first | task.mandatory_pattern))
-                    )
-                for source in (task.sources[i] for i in task.members(wanted)):
-                    values[source.name] = torch.from_numpy(as_array(source, sources[source.name]))[None]
-                for index in task.members(wanted):
-                    embeddings[:, index] = encode_source(self._reference, task, index, values)
-                observed |= wanted
-                seen, predictor = self._mask(observed), self._engine.predictor
-                known = embeddings
-                if self._policy.has_own_models:
-                    known = predictor.inputs(embeddings, plain_values(task, values, seen))
-                case = self._engine.state(known, seen, available, start_mask, key, len(groups))
-                groups.append(wanted)
-                wanted, spent = int(to_patterns(self._engine.decide(self._policy, case))), float(case.spent)
-                if not wanted:
-                    return self._conclude(
-                        groups, spent, predictor.served(case.probabilities, seen)[0].tolist()
-                    )
+        case = LiveCases(
+            [case_id or ""],
+            at_hand,
+            absent,
+            first,
+            lambda source, _: (as_array(source, sources[source.name])[None], {}),
+        )
+        progress = self.server.advance(case, task.pattern_of(outage))
+        for doubt in progress.doubts.values():
+            warnings.warn(f"{doubt}. {NO_GUARD}", stacklevel=2)
+        return self._step_of(progress)
 
-    def _conclude(self, groups: list[int], cost: float, probabilities: list[float]) -> Answer | Decline:
-        decision = self.certificate.decide(groups[0], sum(groups), probabilities)
-        ending = self.task.pattern_name(sum(groups)), tuple(map(self._names, groups[1:])), cost
+    def predict(
+        self,
+        cases: "pandas.DataFrame | Mapping[str, ArrayLike]",
+        *,
+        id_column: str | None = None,
+        unit_column: str | None = None,
+        unavailable: Collection[str] = (),
+        pending: bool = False,
+    ) -> "pandas.DataFrame":
+        """Answer, decline or say what to order, for each row. The result is like `routecert predict`'s file.
+
+        Args:
+            cases: A data frame, whose index the result keeps, or arrays by name. A source whose columns are
+                absent is not yet bought.
+            id_column: The column of case ids. The default is the row's number, from 1.
+            unit_column: The column of the patient or other unit, which is copied for the monitor.
+            unavailable: Sources that no case can have at present.
+            pending: An empty cell is not yet bought. Otherwise it cannot be had.
+        """
+        from routecert.deploy.predict import predict_frame  # this imports pandas
+
+        return predict_frame(self, cases, Reading(id_column, unit_column, pending), unavailable)
+
+    def _step_of(self, progress: Progress) -> Acquire | Answer | Decline:
+        task, (start, observed) = self.task, (int(progress.start[0]), int(progress.observed[0]))
+        if to_order := int(progress.to_order[0]):
+            return Acquire(self._names(to_order), paid(task, start, to_order))
+        route, stop = (
+            tuple(map(self._names, filter(None, progress.groups[0].tolist()))),
+            progress.stops.get(0),
+        )
+        cost = 0.0 if stop and stop.cause == UNCOVERED_START else paid(task, start, observed)
+        ending = task.pattern_name(observed), route, cost
+        if stop:
+            return Decline(*ending, stop.reason)
+        decision = self.certificate.decide(
+            start, observed, probabilities := progress.probabilities[0].tolist()
+        )
         if decision.prediction is None or decision.entry is None:
             return Decline(*ending, decision.reason or "")
-        name, confidence = self.task.classes[decision.prediction], probabilities[decision.prediction]
+        name, confidence = task.classes[decision.prediction], probabilities[decision.prediction]
         return Answer(*ending, name, confidence, decision.entry, self.certificate.statement)
-
-    def _start(self, start: Collection[str] | None) -> int:
-        if start is not None:
-            return self.task.pattern_of(start)
-        if len({pattern & ~self.task.mandatory_pattern for pattern in self._starts}) > 1:
-            raise InputError(
-                "Calibration cases began with different sources at hand, and the risk depends on that. "
-                "Give the case's start: the sources that it had before any purchase."
-            )
-        return self._starts[0] if self._starts else 0
-
-    def _mask(self, pattern: int) -> torch.Tensor:
-        return to_masks(torch.tensor([pattern]), len(self.task.sources))
 
     def _names(self, pattern: int) -> tuple[str, ...]:
         return tuple(self.task.sources[index].name for index in self.task.members(pattern))
+
+
+def _coverage(manifest: Mapping[str, Any], certificate: Certificate, reference: ReferenceNetwork) -> Coverage:
+    assert certificate.policy is not None
+    task, stored = reference.task, certificate.policy.settings.get("guard")
+    starts = set(map(task.parse_pattern, certificate.starts))
+    if stored is None:
+        guard = makeshift_guard(reference)
+        return Coverage(starts, manifest["always_available"], manifest["can_buy"], guard, only_warns=True)
+    guard = Guard.from_json(stored)
+    return Coverage(starts, task.pattern_of(guard.seldom_missing), manifest["can_buy"], guard)
 
 
 def _certified_tensors(folder: Path, certificate: Certificate) -> dict[str, dict[str, torch.Tensor]]:

@@ -1,109 +1,101 @@
-"""Cases for `predict`, from WFDB records or from a table."""
+"""Blocks of live cases, from files or from a frame."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from routecert.deploy.cases import LiveCases, Reading
+from routecert.deploy.columns import Block, cases_in, columns_for
+from routecert.deploy.records import blocks_of_records
 from routecert.errors import InputError
-from routecert.readers.ecg import read_leads
-from routecert.readers.tables import Table, canonical, iter_table
+from routecert.readers.arrays import ArrayBlock, holds_arrays, load_array, open_arrays
+from routecert.readers.names import fold_name
+from routecert.readers.tables import Table, iter_table
 from routecert.task import Task
 
-
-@dataclass(frozen=True)
-class FileCase:
-    case_id: str
-    where: str
-    sources: Mapping[str, object]
-    unavailable: tuple[str, ...] = ()
-    start: tuple[str, ...] | None = None
+_BLOCK_ROWS = 16_384
+_BLOCK_VALUES = 1 << 21
+_FRAME = "The frame"
 
 
-class _Record(Mapping[str, object]):
-    """Reads a stage's leads only when they are asked for, so that unbought leads need not exist."""
-
-    def __init__(self, path: Path, task: Task) -> None:
-        self.path, self.formats = path, {source.name: source.format for source in task.sources}
-
-    def __getitem__(self, name: str) -> object:
-        form = self.formats[name]
-        return read_leads(
-            self.path, form.channels, sampling_rate=form.sampling_rate or 0, n_samples=form.shape[1]
-        )
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.formats)
-
-    def __len__(self) -> int:
-        return len(self.formats)
-
-
-def read_cases(paths: Sequence[Path], task: Task, id_column: str | None) -> Iterator[FileCase]:
-    kinds = {source.format.kind for source in task.sources}
-    if kinds == {"ecg"}:
-        return _records(paths, task)
-    if kinds == {"vector"} and all(source.format.channels for source in task.sources):
-        return (case for path in paths for case in _rows(path, task, id_column, len(paths) > 1))
-    raise InputError(
-        "This bundle's sources are neither ECG leads nor named columns, so no file format fits them. "
-        "Pass their arrays to `Bundle.step` in Python."
-    )
-
-
-def _records(paths: Sequence[Path], task: Task) -> Iterator[FileCase]:
-    headers = []
-    for path in paths:
-        if not (found := sorted(path.rglob("*.hea")) if path.is_dir() else [path]):
-            raise InputError(f"{path} holds no WFDB record (no .hea file). Check the path.")
-        headers += found
-    # `*_lr.*` names both files of a record.
-    records = dict.fromkeys(
-        path.with_suffix("") if path.suffix in (".hea", ".dat") else path for path in headers
-    )
-    names_differ = len({record.name for record in records}) == len(records)
-    for record in records:
-        yield FileCase(record.name if names_differ else str(record), str(record), _Record(record, task))
-
-
-def _rows(path: Path, task: Task, id_column: str | None, several: bool) -> Iterator[FileCase]:
-    required = [column for source in task.sources for column in source.format.channels]
-    done = 0
-    for table in iter_table(path, [*required, *filter(None, [id_column])]):
-        cells = {
-            column: table.text(column)
-            if column in source.format.categories
-            else table.numbers(column, allow_missing=True)
-            for source in task.sources
-            for column in source.format.channels
-        }
-        empty = {
-            column: values == "" if values.dtype.kind == "U" else ~np.isfinite(values)
-            for column, values in cells.items()
-        }
-        ids = table.text(id_column) if id_column else None
-        for row, start in enumerate(_starts(table, task)):
-            absent = tuple(s.name for s in task.sources if any(empty[c][row] for c in s.format.channels))
-            sources = {
-                s.name: {c: cells[c][row] for c in s.format.channels}
-                for s in task.sources
-                if s.name not in absent
-            }
-            case_id = f"{f'{path}:' * several}{done + row + 1}" if ids is None else canonical(str(ids[row]))
-            yield FileCase(case_id, table.where(row), sources, absent, start)
-        done += len(table)
-
-
-def _starts(table: Table, task: Task) -> Iterator[tuple[str, ...] | None]:
-    is_input = any(
-        column.casefold() == "start" for source in task.sources for column in source.format.channels
-    )
-    if is_input or not table.has("start"):
-        yield from [None] * len(table)
+def blocks_of_files(
+    paths: Sequence[Path], task: Task, reading: Reading, notes: Counter[str]
+) -> Iterator[LiveCases]:
+    is_ecg = all(source.format.kind == "ecg" for source in task.sources)
+    of_arrays = [path for path in paths if path.is_file() and holds_arrays(path)]
+    if is_ecg and not of_arrays:
+        yield from blocks_of_records(paths, task, reading, notes)
         return
-    for row, text in enumerate(table.text("start").tolist()):
-        try:
-            yield tuple(task.names[index] for index in task.members(task.parse_pattern(text) if text else 0))
-        except InputError as error:
-            raise InputError(f"{table.where(row)}, column start: {error}") from None
+    for path in paths:
+        blocks = (
+            _array_blocks(path, task, reading) if path in of_arrays else _table_blocks(path, task, reading)
+        )
+        yield from _numbered(blocks, task, reading, f"{path}:" * (len(paths) > 1))
+
+
+def blocks_of_frame(given: object, task: Task, reading: Reading) -> Iterator[LiveCases]:
+    from routecert.readers import frames  # this imports pandas
+
+    columns = frames.columns_of(given)
+    used = _used(list(columns), task, reading, _FRAME)
+    spans, blocks = _spans(frames.n_cases(given, columns), task), list[Block]()
+    if frames.is_table({name: columns[name] for name in used}):
+        cells = frames.as_arrow(columns, used)
+        blocks += (
+            Table(_FRAME, cells[own.start : own.stop], range(own.start + 1, own.stop + 1)) for own in spans
+        )
+    else:
+        arrays = frames.as_arrays(columns, used)
+        blocks += (ArrayBlock(Path(_FRAME), arrays, own) for own in spans)
+    return _numbered(blocks, task, reading, "")
+
+
+def _numbered(blocks: Iterable[Block], task: Task, reading: Reading, prefix: str) -> Iterator[LiveCases]:
+    done = 0
+    for block in blocks:
+        yield cases_in(block, task, reading, [f"{prefix}{done + row + 1}" for row in range(len(block))])
+        done += len(block)
+
+
+def _table_blocks(path: Path, task: Task, reading: Reading) -> Iterator[Block]:
+    # Names that the header must hold tell it from a title above it.
+    first = (column for source in task.sources if source.mandatory for column in source.format.channels)
+    try:
+        next(iter_table(path, known := [*first, *reading.named], 1, reading.dialect))
+    except InputError:  # a mandatory source may be yet to order
+        known = reading.named
+    return iter_table(path, known, _block_rows(task), reading.dialect)
+
+
+def _array_blocks(path: Path, task: Task, reading: Reading) -> Iterator[Block]:
+    with open_arrays(path) as stored:
+        used = _used(list(stored), task, reading, path) or list(stored)[:1]
+        arrays: Mapping[str, Any] = {name: load_array(path, stored, name) for name in used}
+        if len(sizes := {len(array) for array in arrays.values()}) != 1:
+            found = ", ".join(f"{name} {len(array):,}" for name, array in arrays.items()) or "no array"
+            raise InputError(f"{path} holds {found}. Give every array one entry per case on its first axis.")
+        yield from (ArrayBlock(path, arrays, span) for span in _spans(sizes.pop(), task))
+
+
+def _used(header: Sequence[str], task: Task, reading: Reading, where: object) -> list[str]:
+    inputs = (name for source in task.sources for name in columns_for(source, header, where))
+    wanted, held = (
+        set(map(fold_name, (*inputs, *reading.named, "start", "unavailable"))),
+        set(map(fold_name, header)),
+    )
+    for name in (name for name in reading.named if fold_name(name) not in held):
+        raise InputError(f"{where} has no column {name!r}. Add it, or name another.")
+    return [name for name in header if fold_name(name) in wanted]
+
+
+def _spans(n_cases: int, task: Task) -> list[range]:
+    size = _block_rows(task)
+    return [range(start, min(start + size, n_cases)) for start in range(0, n_cases, size)]
+
+
+def _block_rows(task: Task) -> int:
+    width = sum(int(np.prod(source.format.shape)) for source in task.sources)
+    return max(1, min(_BLOCK_ROWS, _BLOCK_VALUES // width))

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from routecert.errors import InputError
-from routecert.readers.tables import canonical
 from routecert.task import Source
 
 # An ECG's largest swing, in mV. Volts fall below this range, and microvolts above it.
@@ -66,13 +65,15 @@ def as_array(source: Source, given: object) -> NDArray[np.float32]:
         raise InputError(
             f"Source {name!r} holds NaN or infinity. Measure it again, or list it as unavailable."
         )
-    if form.kind == "ecg" and form.unit == "mV":
+    check_millivolts(source, values, f"Source {name!r}")
+    return values
+
+
+def check_millivolts(source: Source, values: NDArray[np.float32], what: str) -> None:
+    if (source.format.kind, source.format.unit) == ("ecg", "mV"):
         swing = float(np.ptp(values, axis=1).max())
         if swing and not _PLAUSIBLE_SWING[0] <= swing <= _PLAUSIBLE_SWING[1]:
-            raise InputError(
-                f"Source {name!r} swings by {swing:.3g}, which is no ECG in mV. Convert it to mV."
-            )
-    return values
+            raise InputError(f"{what} swings by {swing:.3g}, which is no ECG in mV. Convert it to mV.")
 
 
 def _by_name(source: Source, given: Mapping[Any, Any]) -> list[Any]:
@@ -85,9 +86,8 @@ def _by_name(source: Source, given: Mapping[Any, Any]) -> list[Any]:
                 f"Source {source.name!r} lacks {channel}. Give all of {', '.join(form.channels)}."
             )
         value = given[key]
-        if (known := form.categories.get(channel)) is not None:
-            text = "" if value is None or value != value else canonical(str(value).strip())
-            # As in calibration, a category that training never saw is none of the known ones.
-            value = known.index(text) if text in known else -1 if text else np.nan
+        if channel in form.categories:
+            text = "" if value is None or value != value else str(value).strip()
+            value = form.code_of(channel, text) if text else np.nan
         values.append(value)
     return values

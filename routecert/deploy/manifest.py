@@ -8,9 +8,9 @@ from routecert.certify import Certificate
 from routecert.errors import InputError
 from routecert.store.files import FORMAT_VERSION, hash_file, hash_json, read_json, write_json
 
-MANIFEST, CERTIFICATE = "manifest.json", "certificate.json"
+MANIFEST, CERTIFICATE, SEEN = "manifest.json", "certificate.json", "seen.npz"
 TENSOR_FILES = {part: f"{part}.safetensors" for part in ("reference", "completion", "noise", "policy")}
-_FILES = (CERTIFICATE, *TENSOR_FILES.values())
+_FILES = (CERTIFICATE, *TENSOR_FILES.values(), SEEN)
 
 
 def write_manifest(folder: Path, content: Mapping[str, Any], format_version: int = FORMAT_VERSION) -> str:

@@ -1,45 +1,103 @@
-"""Routing files through a bundle, one case at a time."""
+"""Routing files and frames through a bundle, a block of cases at a time."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from tqdm import tqdm
 
-from routecert.deploy.bundle import Bundle
-from routecert.deploy.files import FileCase, read_cases
+from routecert.deploy.cases import LiveCases, Reading
+from routecert.deploy.files import blocks_of_files, blocks_of_frame
 from routecert.deploy.manifest import short_id
-from routecert.deploy.steps import Acquire, Answer
-from routecert.errors import InputError
+from routecert.deploy.outages import missing_too_often
+from routecert.deploy.unguarded import NO_GUARD
+from routecert.deploy.verdicts import Column, Tally, verdict_columns
 from routecert.readers.tables import write_csv
 
-_VERDICT = ("status", "prediction", "confidence", "pattern", "route", "cost", "entry", "reason")
+if TYPE_CHECKING:
+    import pandas
+
+    from routecert.deploy.bundle import Bundle
+
+_COLUMNS = (
+    *(
+        "case_id",
+        "status",
+        "prediction",
+        "confidence",
+        "pattern",
+        "route",
+        "cost",
+        "entry",
+        "reason",
+        "bundle",
+    ),
+    *("acquire", "acquire_cost"),
+)
 
 
-def predict(
-    bundle: Bundle, files: Sequence[Path], out: Path, id_column: str | None, unavailable: Sequence[str]
-) -> Counter[object]:
-    """Write one row per case, and count them by status."""
-    bundle.task.pattern_of(unavailable)
-    totals: Counter[object] = Counter()
+def predict_files(
+    bundle: "Bundle", files: Sequence[Path], out: Path, reading: Reading, outage: Collection[str]
+) -> Tally:
+    """Write one row per case."""
+    tally, header = Tally(), _header(reading)
+    blocks = _verdicts(bundle, blocks_of_files(files, bundle.task, reading, tally.notes), outage, tally)
 
-    def rows() -> Iterator[tuple[object, ...]]:
-        for case in tqdm(read_cases(files, bundle.task, id_column), "Predicting", unit="case", delay=1):
-            verdict = _verdict(bundle, case, (*case.unavailable, *unavailable))
-            totals[verdict[0]] += 1
-            yield case.case_id, *verdict, short_id(bundle.id)
+    def rows() -> Iterator[tuple[Any, ...]]:
+        with tqdm(desc="Predicting", unit="case", delay=1, disable=None) as progress:
+            for columns in blocks:
+                yield from zip(*(_cells(columns[name]) for name in header), strict=True)
+                progress.update(len(columns["status"]))
 
-    write_csv(out, ("case_id", *_VERDICT, "bundle"), rows())
-    return totals
+    write_csv(out, header, rows())
+    return tally
 
 
-def _verdict(bundle: Bundle, case: FileCase, absent: Sequence[str]) -> tuple[object, ...]:
-    try:
-        end = bundle.step(case.sources, unavailable=absent, start=case.start, case_id=case.case_id)
-    except InputError as error:
-        raise InputError(str(error) if case.where in str(error) else f"{case.where}: {error}") from None
-    assert not isinstance(end, Acquire), "every source is at hand or unavailable"
-    route = end.pattern, " > ".join("+".join(group) for group in end.route), round(end.cost, 9)
-    if isinstance(end, Answer):
-        return "answered", end.prediction, round(end.confidence, 6), *route, end.certificate.title, ""
-    return "declined", "", "", *route, "", end.reason
+def predict_frame(
+    bundle: "Bundle", given: Any, reading: Reading, outage: Collection[str]
+) -> "pandas.DataFrame":
+    import pandas
+
+    tally = Tally()
+    blocks = list(_verdicts(bundle, blocks_of_frame(given, bundle.task, reading), outage, tally))
+    for note, count in tally.notes.items():
+        warnings.warn(f"{count:,} cases: {note}", stacklevel=3)
+    columns = {
+        name: np.concatenate([own[name] for own in blocks] or [np.empty(0)]) for name in _header(reading)
+    }
+    return pandas.DataFrame(columns, index=given.index if isinstance(given, pandas.DataFrame) else None)
+
+
+def _header(reading: Reading) -> tuple[str, ...]:
+    return _COLUMNS + ("unit",) * bool(reading.unit_column)
+
+
+def _verdicts(
+    bundle: "Bundle", blocks: Iterable[LiveCases], outage: Collection[str], tally: Tally
+) -> Iterator[dict[str, Column]]:
+    task, declared, coverage = bundle.task, bundle.task.pattern_of(outage), bundle.server.coverage
+    for cases in blocks:
+        found = missing_too_often(
+            bundle.manifest, bundle.certificate.calibration["n_cases"], cases.unavailable
+        )
+        progress = bundle.server.advance(cases, declared, found)
+        for index in task.members(found & ~declared & ~coverage.always_available):
+            note = f"{task.names[index]} is missing far more often than in calibration. No route avoids it."
+            tally.notes[note] += int((cases.unavailable >> index & 1).sum())
+        if coverage.only_warns:
+            tally.notes.update(f"{doubt.partition(':')[0]}. {NO_GUARD}" for doubt in progress.doubts.values())
+            if n_detours := int((cases.unavailable & ~coverage.always_available & ~declared > 0).sum()):
+                note = "a missing source may be routed around, which is covered only at calibration's rate."
+                tally.notes[f"{note} {NO_GUARD}"] += n_detours
+        named = {"case_id": cases.case_id, "bundle": [short_id(bundle.id)] * len(cases), "unit": cases.unit}
+        columns = {name: np.array(texts, dtype=object) for name, texts in named.items()}
+        yield columns | verdict_columns(bundle.certificate, progress, tally)
+
+
+def _cells(column: Column) -> list[Any]:
+    cells = column.astype(object)
+    if column.dtype == float:
+        cells[np.isnan(column)] = None
+    return list(cells)

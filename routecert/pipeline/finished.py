@@ -15,13 +15,14 @@ from routecert.acquire.router import Router, routing_device
 from routecert.acquire.translation import policy_of
 from routecert.certify import Certificate, CertificationOptions, issue_certificate
 from routecert.certify.rehearsal import rehearse
+from routecert.deploy.fingerprints import Seen
 from routecert.networks.precision import ready_to_route
 from routecert.parts import outside_code
 from routecert.pipeline.identity import behaviour, identity
 from routecert.pipeline.stages import Stage
 from routecert.pipeline.workspace import Workspace
 from routecert.run_folder import STAGES
-from routecert.splits import ROUTED_ROLES, keep_splits
+from routecert.splits import FIRST_RULES, ROUTED_ROLES, keep_splits, rules_of
 from routecert.store.files import hash_json, write_json
 from routecert.store.routed import find_routed, store_routed
 from routecert.tracking.runs import forgiving, log_certificate
@@ -34,12 +35,18 @@ class FinishedStages:
         self.work, self.stages = work, stages
         self.models: dict[str, Any] = {stage.name: stage.model(work) for stage in stages}
 
+    @property
+    def _can_be_guarded(self) -> bool:
+        """Only a bundle applies the guard in service, and an older run keeps the routes that it had."""
+        return all(stage.finished for stage in self.stages) and rules_of(self.work.run.splits) > FIRST_RULES
+
     @contextmanager
     def router(self, policy: PolicyOptions, device: torch.device) -> Iterator[Router]:
         reference, completion = self.models["reference"], self.models.get("completion")
+        guarded = policy.guard and self._can_be_guarded
         # Under inference mode a policy could not learn, and models that are moved could train no more.
         with torch.inference_mode(False), ready_to_route(self.models, device):
-            yield Router(self.work.data, reference, completion, policy, device, self.work.progress)
+            yield Router(self.work.data, reference, completion, policy, device, self.work.progress, guarded)
 
     def rehearse(self, policy: PolicyOptions, certification: CertificationOptions) -> None:
         with self.router(policy, self.work.device) as router:
@@ -61,6 +68,8 @@ class FinishedStages:
         run, certificate = self.work.run, None
         if trainer.is_global_zero:
             keep_splits(run.splits, self.work.data.splits)
+            if self._can_be_guarded and not run.seen.exists():
+                Seen.of(self.work.data).save(run.seen)
         with self.router(policy, device := routing_device(trainer.strategy.root_device)) as router:
             key = self._routing_key(policy, certification, data_key, device)
             if not (routed := trainer.strategy.broadcast(find_routed(run, key))):

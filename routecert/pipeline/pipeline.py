@@ -26,6 +26,8 @@ from routecert.pipeline.stages import CompletionStage, ReferenceStage
 from routecert.pipeline.trainers import in_each_process
 from routecert.pipeline.workspace import Workspace
 from routecert.protocols import CompletionModel, ReferenceModel, RoleData
+from routecert.run_folder import RunFolder
+from routecert.splits import FIRST_RULES, RULES, rules_of
 from routecert.store.files import hash_json, write_json
 from routecert.store.formats import Stored
 from routecert.store.routed import load_weights, store_weights
@@ -62,6 +64,8 @@ class Pipeline:
         reference_ckpt: str | Path | None = None,
         completion_ckpt: str | Path | None = None,
         wandb: WandbOptions | None = None,
+        model: Any = None,
+        quiet: bool = False,
     ) -> None:
         """Each part is an object, a short name or a class path.
 
@@ -79,11 +83,13 @@ class Pipeline:
             reference_ckpt: Another run's finished reference model.
             completion_ckpt: Its finished completion model.
             wandb: How to log to W&B. By default nothing is logged.
+            model: A scikit-learn classifier, which the planner clones for each pattern of its menu.
+            quiet: Print nothing.
         """
         self.data = (
             make_module("data", data, RoleDataModule, DATA_SETS) if isinstance(data, str | dict) else data
         )
-        self.policy = options_of(policy, direct=completion is None and not completion_ckpt)
+        self.policy = options_of(policy, direct=completion is None and not completion_ckpt).with_model(model)
         self.certification, wandb = certification_of(certification), wandb or WandbOptions(mode="disabled")
         first = ReferenceStage(reference, reference_ckpt)
         self._stages = StageList(first, CompletionStage(completion, completion_ckpt, first))
@@ -104,7 +110,8 @@ class Pipeline:
         self.run = Run(run_dir or Path("runs", name))
         if self.run.folder.root.is_file():
             raise InputError(f"--run_dir {run_dir} is a file. Name a folder.")
-        self._work = Workspace(self.run.folder, self.data, self.settings, trainers, wandb)
+        self._work = Workspace(self.run.folder, self.data, self.settings, trainers, wandb, quiet=quiet)
+        self._keep_old_split(reference_ckpt)
         if isinstance(weights := self.policy.init_args.get("weights"), str):  # as config.yaml names them
             loaded = {"weights": load_weights(self.run.folder, weights)}
             self.policy = replace(self.policy, init_args=self.policy.init_args | loaded)
@@ -169,6 +176,19 @@ class Pipeline:
         models = FinishedStages(self._work, self._stages.needed_by([self.policy]))
         return models.certify(trainer, self.policy, self.certification, data_key, provenance)
 
+    def _keep_old_split(self, checkpoint: str | Path | None) -> None:
+        """A model of an older run must meet the cases in the roles that they had then."""
+        if not isinstance(self.data, RoleDataModule):
+            return
+        # A splits.json that nothing depends on yet is written anew, under today's rules.
+        is_dealt = self._work.has_checkpoints or self.run.folder.certificate.exists()
+        self.data.follow(rules := rules_of(self.run.folder.splits) if is_dealt else RULES)
+        lender = RunFolder(Path(checkpoint or "").absolute().parent.parent.parent)
+        if checkpoint and rules_of(lender.splits) < rules and not self.data.old_split:
+            self.data.follow(FIRST_RULES)  # drops any split that it holds
+            self.data.old_split = self.settings.stored["data"]["init_args"]["old_split"] = True
+            self.data.follow(rules)
+
     def _certify(self, models: FinishedStages) -> None:
         trainer, key = self._work.trainer(None, enable_progress_bar=False), self._work.data_key()
         in_each_process(trainer, lambda: models.certify(trainer, self.policy, self.certification, key, {}))
@@ -176,6 +196,7 @@ class Pipeline:
     def _check_options(self, policies: Sequence[PolicyOptions]) -> None:
         for policy in policies:
             policy.check(self.data.task)
+            policy.with_model(policy.model)
         roles = list(self.data.splits.case_ids)
         self.certification.check(self.data.task, n_policies=self.policy.n_policies, roles=roles)
 

@@ -3,8 +3,11 @@ import csv
 import numpy as np
 import pytest
 import yaml
+from scipy.signal import resample
 
 from routecert.certify import load_run
+from routecert.deploy import Bundle
+from routecert.readers.ecg import Record
 from routecert.run_folder import RunFolder
 from tests.datamodules import tiny
 from tests.deploy.conftest import exported
@@ -34,16 +37,56 @@ def test_raw_records_get_the_certified_answers(ecg, tmp_path):
     assert {row["route"] for row in rows} == {"limb > chest"}
 
 
-def test_missing_lead_is_an_error_unless_its_stage_is_unavailable(ecg, tmp_path, capsys):
-    tiny.write_record(tmp_path / "limb", np.sin(np.arange(6000)).reshape(6, 1000), tiny.LEADS[:6])
-    assert "V1" in refusal(
-        capsys, "predict", ecg / "bundle", tmp_path / "limb.hea", "--out", tmp_path / "routes.csv"
+@pytest.fixture
+def signals(ecg):
+    return Record(min((ecg / "data").rglob("*.hea"))).leads(tiny.LEADS, 100, 1000)
+
+
+def test_lacking_lead_declines_with_its_name_unless_it_is_pending(ecg, signals, tmp_path):
+    tiny.write_record(tmp_path / "limb", signals[:6], tiny.LEADS[:6])
+    for flags, status, column, words in (
+        ([], "declined", "reason", "limb has no leads named V1"),
+        (["--unavailable", "chest"], "declined", "reason", "needs chest"),
+        (["--pending"], "acquire", "acquire", "chest"),
+    ):
+        (row,) = predicted(ecg / "bundle", tmp_path / "routes.csv", tmp_path / "limb.hea", *flags)
+        assert (row["status"], row["pattern"], float(row["cost"])) == (status, "I+limb", 3)
+        assert words in row[column]
+
+
+def test_each_bad_record_declines_alone_with_its_cause(ecg, signals, tmp_path, capsys):
+    flat, folder = signals.copy(), tmp_path / "records"
+    flat[6:] = 0
+    for name, own in {"flat": flat, "good": signals, "short": signals[:, :700], "x10": 10 * signals}.items():
+        tiny.write_record(folder / name, own)
+    tiny.write_record(folder / "at500", resample(signals, 5000, axis=1), rate=500)
+    tiny.write_record(folder / "zeroed", signals)
+    (folder / "zeroed.dat").write_bytes((folder / "good.dat").read_bytes()[:12_000] + bytes(12_000))
+    rows = {row["case_id"]: row for row in predicted(ecg / "bundle", tmp_path / "routes.csv", folder)}
+    assert rows["at500"]["prediction"] == rows["good"]["prediction"] != ""
+    causes = {"flat": "lead V1 is flat", "short": "too short", "x10": "amplitude", "zeroed": "checksum"}
+    assert {name: cause for name, cause in causes.items() if cause in rows[name]["reason"]} == causes
+    assert rows["flat"]["pattern"] == "I+limb+chest"
+    assert "1 cases: The record was resampled from 500 Hz to 100 Hz" in capsys.readouterr().out
+
+
+def test_site_recertifies_on_records_with_a_table_of_labels_or_their_codes(ecg, signals, tmp_path):
+    rng, folder = np.random.default_rng(1), tmp_path / "records"
+    for number in range(30):
+        tiny.write_record(folder / f"r{number}", signals + rng.normal(0, 0.02, signals.shape))
+        with (folder / f"r{number}.hea").open("a") as header:
+            header.write(f"#Dx: 426783006{',164865005' * (number % 2)}\n")
+    (folder / "r0.dat").write_bytes(b"")
+    (tmp_path / "labels.csv").write_text(
+        "case_id,label\n" + "".join(f"r{n},{'no ' * (1 - n % 2)}MI\n" for n in range(30))
     )
-    assert not (tmp_path / "routes.csv").exists()
-    (row,) = predicted(
-        ecg / "bundle", tmp_path / "routes.csv", tmp_path / "limb.hea", "--unavailable", "chest"
-    )
-    assert (row["status"], row["pattern"], float(row["cost"])) == ("declined", "I+limb", 3)
+    ways = {"table": ["--labels", tmp_path / "labels.csv"], "codes": ["--dx", "164865005=MI", "other=no MI"]}
+    for name, flags in ways.items():
+        assert routecert("recertify", ecg / "bundle", folder, "--out", tmp_path / name, *flags) == 0
+    by_table, by_codes = (Bundle.load(tmp_path / name).certificate for name in ways)
+    assert by_table.patterns == by_codes.patterns
+    assert by_table.patterns[-1].n_errors > 0
+    assert "r0" in by_table.provenance["site_notes"][0]
 
 
 def test_table_with_categories_and_gaps_gets_the_certified_answers_and_feeds_the_monitor(tmp_path, capsys):

@@ -1,0 +1,94 @@
+"""Live cases in blocks, and what becomes of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from routecert.readers.tables import Dialect
+from routecert.task import Source
+
+Patterns = NDArray[np.int64]
+Rows = NDArray[np.int64]
+# One source's values (rows, *shape) at some rows of a block, and why any of those rows has none.
+ReadSource = Callable[[Source, Rows], tuple[NDArray[np.float32], Mapping[int, str]]]
+UNSTATED = -1
+UNCOVERED_START = "calibration did not cover this start"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to take cases from a file or a frame. With `pending`, an empty cell is not yet bought."""
+
+    id_column: str | None = None
+    unit_column: str | None = None
+    pending: bool = False
+    dialect: Dialect = field(default_factory=Dialect)
+    label_column: str | None = None
+    labels: Path | None = None  # for records: the table that holds the label and unit columns
+    dx: Mapping[str, str] = field(default_factory=dict)  # or the class of each code in their headers
+
+    @property
+    def named(self) -> list[str]:
+        """The columns that must exist."""
+        return [name for name in (self.id_column, self.unit_column, self.label_column) if name]
+
+
+@dataclass(frozen=True)
+class LiveCases:
+    """n cases. A source that is neither at hand nor unavailable can still be ordered.
+
+    Attributes:
+        case_id: Their names.
+        at_hand, unavailable: (n,) patterns.
+        start: (n,) what each had before any purchase, or `UNSTATED`.
+        read: Called only for what a case has bought.
+        faults: By row, why a case cannot be routed at all.
+        unit: The patient or other unit of each, where known.
+        label: Each one's class as the file spells it, where that was asked for.
+    """
+
+    case_id: Sequence[str]
+    at_hand: Patterns
+    unavailable: Patterns
+    start: Patterns
+    read: ReadSource
+    faults: Mapping[int, str] = field(default_factory=dict)
+    unit: Sequence[str] | None = None
+    label: Sequence[str] | None = None
+
+    def __len__(self) -> int:
+        return len(self.case_id)
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Why a case ended short of its route. The `cause` is the same for all cases of its kind."""
+
+    cause: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far n cases got along their certified routes.
+
+    Attributes:
+        start, available, observed: (n,) patterns.
+        groups: (n, M) the pattern bought in each round, then zeros.
+        to_order: (n,) what a case waits for, or 0.
+        probabilities: (n, C), NaN unless the route is complete.
+        stops: By row, for the cases that cannot go on.
+        doubts: By row, what a bundle with no guard found unusual.
+    """
+
+    start: Patterns
+    available: Patterns
+    observed: Patterns
+    groups: Patterns
+    to_order: Patterns
+    probabilities: NDArray[np.float64]
+    stops: dict[int, Stop] = field(default_factory=dict)
+    doubts: dict[int, str] = field(default_factory=dict)
