@@ -15,6 +15,7 @@ from routecert.deploy.outages import missing_too_often
 from routecert.deploy.unguarded import NO_GUARD
 from routecert.deploy.verdicts import Column, Tally, verdict_columns
 from routecert.readers.tables import write_csv
+from routecert.store.files import FORMAT_VERSION
 
 if TYPE_CHECKING:
     import pandas
@@ -43,6 +44,9 @@ def predict_files(
 ) -> Tally:
     """Write one row per case."""
     tally, header = Tally(), _header(reading)
+    if bundle.manifest["format_version"] == FORMAT_VERSION and not reading.pending:
+        # Its users' files keep the columns that they had. `reason` tells an order too.
+        header = tuple(name for name in header if not name.startswith("acquire"))
     blocks = _verdicts(bundle, blocks_of_files(files, bundle.task, reading, tally.notes), outage, tally)
 
     def rows() -> Iterator[tuple[Any, ...]]:

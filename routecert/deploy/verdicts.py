@@ -60,6 +60,10 @@ def verdict_columns(certificate: Certificate, progress: Progress, tally: Tally) 
     def route(*groups: int) -> str:
         return " > ".join(task.pattern_name(group) for group in groups if group)
 
+    def request(start: int, wanted: int) -> str:
+        return f"order {task.pattern_name(wanted)}, at a cost of {cost(start, wanted):g}"
+
+    reason[waits] = _each_kind(request, progress.start, progress.to_order)[waits]
     spent = _each_kind(cost, progress.start, progress.observed).astype(float)
     spent[reason == UNCOVERED_START] = 0
     return {

@@ -207,8 +207,8 @@ class Edges(Backbone):
 def test_images_train_with_our_encoder_or_a_frozen_one_and_are_served_from_arrays(tmp_path):
     rng = np.random.default_rng(0)
     label, (near, far) = rng.integers(2, size=900), rng.normal(size=(2, 900, 2, 9, 7)).astype("f4")
-    near[:, 0, 3:6] += 0.6 * label[:, None]
-    far[:, 1, :, 2:5] += 2 * label[:, None]
+    near[:, 0, 3:6] += 0.6 * label[:, None, None]
+    far[:, 1, :, 2:5] += 2 * label[:, None, None]
     np.savez(tmp_path / "a.npz", near=near, far=far, label=label)
     sources = [{"name": "near", "mandatory": True}, {"name": "far", "cost": 4}]
     pipeline = Pipeline(
