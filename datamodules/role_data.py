@@ -1,12 +1,14 @@
 """What all data modules share: roles, masks, costs and loaders."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from lightning import LightningDataModule
+from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
 from routecert.datamodules.case_set import NO_LABEL, CaseSet, Rows
@@ -16,7 +18,7 @@ from routecert.datamodules.roles.draws import shuffled
 from routecert.datamodules.roles.masking import Masking, MaskingKind, without_orphans
 from routecert.errors import InputError
 from routecert.parts import Configured
-from routecert.protocols import Batch
+from routecert.protocols import Batch, RoleData
 from routecert.ranges import Count, Whole, check_ranges
 from routecert.splits import FIRST_RULES, ROUTED_ROLES, RULES, Population, Role, SplitRecord
 from routecert.task import Task
@@ -24,11 +26,15 @@ from routecert.task import Task
 
 @dataclass(frozen=True)
 class Split:
-    """The rows of each role, whom calibration stands for, and what the split left out."""
+    """The rows of each role, whom calibration stands for, and what the split left out.
+
+    Where a routed role keeps one random case of each unit, `all_cases` may give every case of those units.
+    """
 
     rows: Mapping[Role, Rows]
     population: Population
     notes: Sequence[str] = ()
+    all_cases: Mapping[Role, Rows] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class _Roles:
     task: Task
     record: SplitRecord
     cases: Mapping[Role, RoleCases]
+    split: Split
 
 
 class RoleDataModule(Configured, LightningDataModule):
@@ -163,21 +170,38 @@ class RoleDataModule(Configured, LightningDataModule):
             task = replace(task, spellings={})
         split = self.split(cases)
         rows = {role: _in_order(cases, members) for role, members in split.rows.items() if len(members)}
-        present = np.full(len(cases), task.full_pattern) if cases.present is None else cases.present
-        present = without_orphans(task, present)
-        starts = self.masking.describe(task)
+        present, starts = _present(cases, task), self.masking.describe(task)
         if any((present[members] != task.full_pattern).any() for members in rows.values()):
             starts += "; sources are naturally missing as often as in the calibration cases"
         record = SplitRecord(
-            {role: cases.case_id[members].tolist() for role, members in rows.items()},
-            {role: cases.unit[members].tolist() for role, members in rows.items()},
+            _by_role(cases.case_id, rows),
+            _by_role(cases.unit, rows),
             cases.content_hash(),
             replace(split.population, starts=starts),
             (*cases.notes, *split.notes),
         )
         _check_classes(task, cases.label[rows["reference"]])
         task = _with_known_categories(task, cases, rows["reference"])
-        roles = {}
+        return _Roles(task, record, self._masked(cases, task, rows), split)
+
+    def _with_all_cases(self) -> Self:
+        own = self._roles
+        if not own.split.all_cases:
+            return self
+        cases = own.cases["calibration"].cases
+        rows = {role: _in_order(cases, members) for role, members in own.split.all_cases.items()}
+        record = replace(
+            own.record,
+            case_ids={**own.record.case_ids, **_by_role(cases.case_id, rows)},
+            units={**own.record.units, **_by_role(cases.unit, rows)},
+            population=replace(own.record.population, all_cases=True),
+        )
+        view = copy.copy(self)
+        view._roles = replace(own, record=record, cases={**own.cases, **self._masked(cases, own.task, rows)})
+        return view
+
+    def _masked(self, cases: CaseSet, task: Task, rows: Mapping[Role, Rows]) -> dict[Role, RoleCases]:
+        present, roles = _present(cases, task), {}
         for role, members in rows.items():
             observed, available = np.full(len(members), task.mandatory_pattern), present[members]
             if role in ROUTED_ROLES:
@@ -185,7 +209,21 @@ class RoleDataModule(Configured, LightningDataModule):
                 available = available if self.masking.can_buy else observed
             masks = np.stack([observed, available, present[members]], axis=1)
             roles[role] = RoleCases(cases, task, members, masks)
-        return _Roles(task, record, roles)
+        return roles
+
+
+def data_to_route(data: RoleData, all_cases: bool) -> RoleData:
+    """The data, or a view whose routed roles hold every case of their units. The run's split is unchanged."""
+    return data._with_all_cases() if all_cases and isinstance(data, RoleDataModule) else data
+
+
+def _present(cases: CaseSet, task: Task) -> NDArray[np.int64]:
+    present = np.full(len(cases), task.full_pattern) if cases.present is None else cases.present
+    return without_orphans(task, present)
+
+
+def _by_role(names: NDArray[np.str_], rows: Mapping[Role, Rows]) -> dict[Role, list[str]]:
+    return {role: names[members].tolist() for role, members in rows.items()}
 
 
 def _in_order(cases: CaseSet, rows: Rows) -> Rows:

@@ -109,7 +109,10 @@ class UnitDataModule(RoleDataModule):
         description += proviso + sampling.proviso + cases.proviso
         if sampling.dropped and self.rules != FIRST_RULES:
             description += f", leaving out {sampling.dropped}"
-        return Split(split.rows, replace(split.population, description=description), (*notes, *split.notes))
+        # Where a case is its own unit, the others of that unit are copies.
+        all_cases = {} if case == unit else split.all_cases
+        population = replace(split.population, description=description)
+        return Split(split.rows, population, (*notes, *split.notes), all_cases)
 
     def _identified(self, cases: CaseSet) -> CaseSet:
         return with_repeats_settled(super()._identified(cases), must_choose=self.rules != FIRST_RULES)

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from routecert.datamodules.case_set import CaseSet, Rows
 from routecert.errors import InputError
-
-NEGLIGIBLE_REPEATS = 0.02  # of the rows
+from routecert.readers.profile import NEGLIGIBLE_REPEATS
 
 
 def with_keys(cases: CaseSet) -> CaseSet:

@@ -107,16 +107,18 @@ def split_by_unit(
                 f"{needed}, as they may not share one. Supply more {population.unit}s."
             )
         roles |= deal(cases.unit, members, parts, seed)
-    notes = []
+    notes, all_cases = [], {}
     if clustered:
         # The pool's own seed, as a case that is its own unit was already ranked by this one.
         roles |= deal(cases.dealt_by, roles["calibration"], drawn, seed + 1)
     else:
-        for role in set(ROUTED_ROLES) & set(roles):
+        whole = {role: roles[role] for role in ROUTED_ROLES if role in roles}
+        for role in whole:
             in_random_order = roles[role][shuffled(cases.dealt_by[roles[role]], seed, "one per unit")]
             roles[role] = first_of_each_unit(cases.unit, in_random_order)
         if n_spare := len(rows) - sum(map(len, roles.values())):
+            all_cases = whole
             notes.append(
                 f"Tuning and held-out roles keep one case of each unit, and leave out {n_spare:,} others."
             )
-    return Split({role: roles[role] for role in shares if role in roles}, population, notes)
+    return Split({role: roles[role] for role in shares if role in roles}, population, notes, all_cases)

@@ -56,6 +56,8 @@ def assemble(
     ]
     notes = _notes(index, member.calibration, chosen)
     notes += _sampling_notes(index, given, member.calibration, per_unit, population.unit)
+    if options.may_test_all_cases and per_unit == "one" and not len(member.tuning):
+        notes.append("There are no tuning cases for per_unit auto to choose on. Give some, or set it to all.")
     bill = None
     if options.bill_delta is not None and len(evaluation):
         bill = bound_bill(index, entries, member.calibration, evaluation, cost_limit)

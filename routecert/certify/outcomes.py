@@ -92,14 +92,18 @@ class Outcomes:
     def usable_rows(self, cell: int) -> NDArray[np.int64]:
         """A cell's cases that have a confidence and a target."""
         rows = self._rows.get(cell, np.empty(0, dtype=np.int64))
-        return np.compress(np.isfinite(self.confidence[rows]) & (self.target[rows] != NO_TARGET), rows)
+        return np.asarray(rows[self._usable[rows]])
 
     def of_cell(self, cell: int) -> "Outcomes":
-        return self.take(self.usable_rows(cell))
+        return self.take(self.usable_rows(cell)) if len(self) else self
 
     def sample(self, cell: int) -> Sample:
         rows = self.usable_rows(cell)
         return Sample(self.confidence[rows], self.prediction[rows] != self.target[rows])
+
+    @cached_property
+    def _usable(self) -> NDArray[np.bool_]:
+        return np.asarray(np.isfinite(self.confidence) & (self.target != NO_TARGET))
 
     @cached_property
     def _rows(self) -> dict[int, NDArray[np.int64]]:

@@ -16,7 +16,7 @@ from routecert.errors import InputError
 from routecert.parts import is_class_path
 from routecert.run_folder import STAGES, RunFolder
 from routecert.store.code import code_hash
-from routecert.store.files import hash_file, hash_json, read_json, write_json
+from routecert.store.files import hash_file, hash_json, read_json, write_json, write_text
 
 
 def issue_certificate(
@@ -53,9 +53,9 @@ def record(
         provenance |= {"look": _count_looks(run, issued), "n_tries": _count_tries(issued)}
     certificate = replace(certificate, provenance=provenance)
     content = certificate.to_json()
-    write_json(kept_path(run, content), content)
+    write_json(kept := kept_path(run, content), content)
     if newest:
-        write_json(run.certificate, content)
+        write_text(run.certificate, kept.read_text(encoding="utf-8"))
     return certificate
 
 

@@ -11,6 +11,7 @@ from routecert.certify.assembly import AbsentClass
 from routecert.certify.certification import certify
 from routecert.certify.draws import Rows
 from routecert.certify.options import CertificationOptions
+from routecert.splits import first_repeat
 
 _CASES_IN_ALL = 200_000  # a large calibration varies little, and needs few draws
 _FEWEST_DRAWS = 4
@@ -32,9 +33,11 @@ def rehearse(
     known = getattr(first, options.target) != NO_TARGET
     pool = np.flatnonzero(known & (first.label != NO_TARGET) if options.needs_labels else known)
     by_unit = bool(options.per_unit) and first.population.kind == "new_units"
-    units = np.unique(first.unit[pool], return_inverse=True)[1] if by_unit else np.arange(len(pool))
-    pool, n_cases = pool[np.argsort(units, kind="stable")], np.bincount(units)
-    if by_unit := len(n_cases) < len(pool):
+    by_unit = by_unit and first_repeat(first.unit[pool].tolist()) is not None
+    n_cases = np.ones(len(pool), dtype=np.int64)
+    if by_unit:
+        units = np.unique(first.unit[pool], return_inverse=True)[1]
+        pool, n_cases = pool[np.argsort(units, kind="stable")], np.bincount(units)
         n_tuning = n_tuning or len(n_cases)
     options = replace(
         options, audit_cap=None, bill_delta=None, per_unit=options.per_unit if by_unit else None

@@ -12,8 +12,9 @@ from routecert.certify.case_table import OPTIONAL_COLUMNS, REQUIRED_COLUMNS, Cas
 from routecert.certify.options import BY_CLASS
 from routecert.certify.table_checks import check_correct
 from routecert.certify.tabular import certify_tables, store
-from routecert.cli.parsing import CommandParser
+from routecert.cli.parsing import CommandParser, add_dialect_options, dialect_of
 from routecert.errors import InputError
+from routecert.readers.dialect import Dialect
 from routecert.readers.names import GAPS, identity
 from routecert.readers.tables import read_table
 from routecert.report.terminal import print_certificate, print_line
@@ -21,7 +22,9 @@ from routecert.run_folder import RunFolder
 
 
 def main(args: list[str]) -> int:
-    given: dict[str, Any] = vars(_parser().parse_args(args))
+    parsed = _parser().parse_args(args)
+    dialect = dialect_of(parsed)
+    given = {name: value for name, value in vars(parsed).items() if name not in vars(dialect)}
     paths = {role: given.pop(role) for role in ("calibration", "tuning", "evaluation")}
     out, population = given.pop("out"), given.pop("population")
     for name in BY_CLASS:
@@ -36,7 +39,7 @@ def main(args: list[str]) -> int:
         options = CertificationOptions(**given)
     except InputError as error:
         raise InputError(str(error).replace("certification.", "--")) from None
-    tables = {role: _read(path, role, options) for role, path in paths.items() if path is not None}
+    tables = {role: _read(path, role, options, dialect) for role, path in paths.items() if path is not None}
     for first, second in combinations(tables, 2):
         if paths[second].samefile(paths[first]):
             raise InputError(
@@ -47,11 +50,11 @@ def main(args: list[str]) -> int:
     return 0
 
 
-def _read(path: Path, role: str, options: CertificationOptions) -> CaseTable:
-    table = read_table(path, required_columns(role))
+def _read(path: Path, role: str, options: CertificationOptions, dialect: Dialect) -> CaseTable:
+    table = read_table(path, required_columns(role), dialect)
     readers: dict[str, Any] = {"confidence": table.numbers, "cost": table.numbers, "correct": table.flags}
     columns = {
-        name: readers[name](name) if name in readers else np.array(table.text(name).tolist(), dtype=object)
+        name: readers[name](name) if name in readers else np.array(table.strings(name), dtype=object)
         for name in (*REQUIRED_COLUMNS, *OPTIONAL_COLUMNS)
         if table.has(name)
     }
@@ -128,4 +131,5 @@ def _parser() -> CommandParser:
     )
     grouping("--baseline", choices=("pooled", "global_cutoff"), help="a design with no guarantee per pattern")
     add("--seed", type=int, default=defaults.seed, help="seeds any division of the cases (%(default)s)")
+    add_dialect_options(parser)
     return parser

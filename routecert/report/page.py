@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from tqdm import tqdm
 from routecert import __version__
 from routecert.certify import Certificate
 from routecert.certify.certification import independent_sample
+from routecert.errors import InputError
 from routecert.report import split_figures, split_sheets, study_figures, study_sheets
 from routecert.report.drawing import house_style, inline_svg, save_figure
 from routecert.report.sheets import Sheet, show
@@ -191,7 +193,9 @@ def _drop_outdated_files(report: Report) -> None:
     """A table of an earlier certificate must not lie among the new ones."""
     index = report.folder / _INDEX
     names = [path.relative_to(report.folder).as_posix() for path in report.files]
-    outdated = set(read_json(index)["files"] if index.exists() else ()) - set(names)
+    outdated: set[str] = set()
+    with suppress(InputError, KeyError, TypeError):  # the index is missing or damaged, and is written anew
+        outdated = set(read_json(index)["files"]) - set(names)
     for path in report.folder.glob("*/*"):
         if path.relative_to(report.folder).as_posix() in outdated:
             path.unlink()

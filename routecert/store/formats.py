@@ -16,6 +16,7 @@ from routecert.ranges import explain
 # Frozen: the fields and constructor arguments that each of our classes had in format 1.
 _FORMAT_1: dict[str, list[str]] = json.loads(Path(__file__).with_name("format1.json").read_bytes())
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 Record = TypeVar("Record")
 
 
@@ -41,16 +42,23 @@ def from_plain(kind: type[Record], stored: Mapping[str, Any]) -> Record:
 
 def to_plain(value: Any) -> Any:
     """A copy that equals its own JSON round trip."""
+    if type(value) in _SCALARS:
+        return value
     if isinstance(value, list | tuple | np.ndarray):
         return [item if isinstance(item, str) else to_plain(item) for item in value]
     if isinstance(value, Mapping):
         return {key: to_plain(item) for key, item in value.items()}
     if not is_dataclass(value):
         return value
-    defaults = {
-        f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(value)
-    }
-    return to_plain(to_write(type(value), {name: getattr(value, name) for name in defaults}, defaults))
+    kind: Any = type(value)
+    defaults = _defaults(kind)
+    written = to_write(kind, {name: getattr(value, name) for name in defaults}, defaults)
+    return {name: to_plain(item) for name, item in written.items()}
+
+
+@cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    return {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(kind)}
 
 
 def to_write(kind: type, values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ class CellEvidence:
         floors: Guesses at that floor from the guide cases.
         seed: For any random division.
         guide_cases: The cases that may shape the tests.
-        undivided: The cell's calibration cases before a family took some to choose on.
+        undivided: The cell's calibration cases before a family took some to choose on, if it did.
         rules: The edition of the rules that the certificate is issued under.
     """
 
@@ -48,7 +48,7 @@ class CellEvidence:
     floors: FloorDraws | None
     seed: int
     guide_cases: Outcomes
-    undivided: Sample
+    undivided: Sample | None
     rules: int
 
     @cached_property
@@ -66,8 +66,9 @@ class CellEvidence:
     def verdict(self, tests: Sequence[Rung], tested: Sample | None = None, share: float = 1) -> PatternEntry:
         """Certify the lowest cutoff that passed, or say why none did. `tested` is a `share` of the cases."""
         tested = self.tested if tested is None else tested
-        if len(tested) < len(self.undivided) and self.rules > FIRST_RULES:
-            tests = self._confirmed(tests)
+        whole = self.undivided or self.tested
+        if len(tested) < len(whole) and self.rules > FIRST_RULES:
+            tests = self._confirmed(tests, whole)
         return self.below_floor(tests) or judge(self.entry, self.usable(tests), tested, share)
 
     def usable(self, tests: Sequence[Rung]) -> list[Rung]:
@@ -83,18 +84,18 @@ class CellEvidence:
             return self.entry.declined(reason)
         return None
 
-    def _confirmed(self, tests: Sequence[Rung]) -> Sequence[Rung]:
-        """With few distinct confidences there are few possible samples, so one seed's divisions of them can
-        be lucky throughout. A cutoff must then pass on the undivided cases too."""
-        if len(np.unique(self.undivided.confidence)) > _FEW_CONFIDENCES:
+    def _confirmed(self, tests: Sequence[Rung], whole: Sample) -> Sequence[Rung]:
+        """With few distinct confidences, a cutoff must pass on the undivided cases too.
+
+        Few samples are then possible, so one seed's divisions of them could be lucky too often.
+        """
+        if len(np.unique(whole.confidence)) > _FEW_CONFIDENCES:
             return tests
-        again = (
-            climb(Ladder.single(t.cutoff), self.undivided, self.entry.alpha, self.level)[0] for t in tests
-        )
-        return [
-            whole if test.passed and not whole.passed else test
-            for test, whole in zip(tests, again, strict=True)
-        ]
+        confirmed = []
+        for test in tests:
+            (again,) = climb(Ladder.single(test.cutoff), whole, self.entry.alpha, self.level)
+            confirmed.append(again if test.passed and not again.passed else test)
+        return confirmed
 
 
 class Certifier(Part):
@@ -158,7 +159,7 @@ class Certifier(Part):
             plausible_floors(index, capped, cases.tuning, tested.n_units, claim.level),
             index.options.seed,
             cases.tuning.of_cell(cell),
-            (cases.undivided or tested).sample(cell),
+            None if cases.undivided is None else cases.undivided.sample(cell),
             index.rules,
         )
         entry = self.certify_cell(evidence)

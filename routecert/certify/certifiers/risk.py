@@ -1,5 +1,6 @@
 """RouteCert-Risk: a cap on the error among each cell's answers, by our test or by the paper's."""
 
+from routecert.certify.bounds import error_free_cases
 from routecert.certify.certifiers.base import CellEvidence, Certifier
 from routecert.certify.draws import Purpose, divided, shuffled
 from routecert.certify.entries import PatternEntry
@@ -26,6 +27,10 @@ class Risk(Certifier):
     n_starts: StartCount = 3
 
     def certify_cell(self, cell: CellEvidence) -> PatternEntry:
+        if not self.tests_once and len(cell.cases) < min(
+            error_free_cases(cell.entry.alpha, cell.level), _SELF_GUIDED_FROM
+        ):
+            return cell.verdict([])  # no cutoff can pass, and a table may have thousands of such cells
         if cell.answer_cutoff is None:
             ladder, tested, share = self._design(cell)
         else:

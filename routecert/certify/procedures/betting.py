@@ -28,8 +28,8 @@ from routecert.certify.procedures.ladders import (
 
 Floats = NDArray[np.float64]
 # A stake is the part of the wealth that a unit loses if all of its cases are answered wrongly.
-MAX_STAKE = 0.95
-STAKES = np.append(np.geomspace(0.01, 0.4, 9), [0.5, 0.6, 0.7, 0.8, 0.88, MAX_STAKE])
+MAX_STAKE = 0.99
+STAKES = np.append(np.geomspace(0.01, 0.4, 9), [0.5, 0.6, 0.7, 0.8, 0.88, 0.95, MAX_STAKE])
 _UNSEEN_FAILURE = 0.1  # the weight, in guide units, of one that is wrong throughout
 _MOST_GUIDES = 1000  # more units would slow the design, and barely sharpen it
 

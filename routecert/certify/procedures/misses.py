@@ -27,6 +27,8 @@ def plausible_floors(
     index: CellIndex, classes: list[str], guide: Outcomes, n_tested: int, level: float
 ) -> FloorDraws | None:
     """Guess from the guide cases where `certify_miss` will put the highest floor of these classes."""
+    if not classes:
+        return None
     guesses = []
     for true_class in classes:
         n_guide, misses = _misses(index, true_class, guide)
