@@ -20,6 +20,7 @@ VARIANTS = {
     "title": ("My cases, March\n\n" + CLEAN).encode(),
     "padded title": ("My cases,,\n,,\n" + CLEAN + ",,\n\n").encode(),
     "spaces": 'name , value, ok\n NA , "50%", 1\n\n01,"1,234.25",0\né,-2e0,1,\n'.encode(),
+    "no units": CLEAN.replace("ok\n", "ok\n,-,\n").encode(),
     "index": ",name,value,ok\n0,NA,0.5,1\n1,01,1234.25,0\n2,é,-2,1".encode(),
 }
 
@@ -76,6 +77,7 @@ def test_missing_numbers_are_nan_only_when_allowed(tmp_path):
         ("id,value\na,inf\n", "finite"),
         ('id,value\na,"1,234"\n', "thousands"),
         ('id,value\n"a,1\nb,2\nc,3\n', "line 2 opens a quote"),
+        ("id,value\na,1\nb,2\nTotal,3\n", "line 4 starts with 'Total'"),
         (b"PK\x03\x04", "workbook"),
         (b"PAR1 broken", "as Parquet"),
     ],

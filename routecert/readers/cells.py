@@ -1,5 +1,6 @@
 """Rows in memory, and their cells as text, numbers or flags. A cell's value depends on no other cell."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
@@ -18,6 +19,7 @@ from routecert.readers.names import GAPS, fold_name
 from routecert.readers.writing import FORMULA_START
 
 _NO_NUMBER = sorted(GAPS | {"none", "-"})
+_FOOTER = re.compile(r"```|((grand|sub) ?)?totals?:?", re.IGNORECASE)
 _FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), False),
@@ -96,6 +98,12 @@ class Table:
                 f"{self.where(row)}: {name} is {cells[row]!r}. Write 1 or 0, true or false, or yes or no."
             )
         return np.array(flags, dtype=np.bool_)
+
+    def refuse_footer(self) -> None:
+        """A last row of totals, or the end of a pasted block of code, would pass for a case."""
+        *others, last = self.strings(self.columns[0]) if self.columns else [""]
+        if others and last not in others and _FOOTER.fullmatch(last):
+            raise InputError(f"{self.where(len(others))} starts with {last!r}, and is no case. Remove it.")
 
     def spelling_of(self, name: str) -> str:
         """The header's own spelling of a column's name."""

@@ -52,7 +52,12 @@ def merge_spellings(texts: Iterable[str], what: str, where: object) -> list[str]
         where: The file or argument, for the message.
     """
     given = list(texts)
-    spelling = {text: canonical(text) for text in set(given)}
+    distinct = set(given)
+    # Plain ids can differ only in case and leading zeros, which is many times quicker to rule out.
+    is_plain = re.fullmatch(r"\w*", "".join(distinct), re.ASCII)
+    if is_plain and len({text.lower().lstrip("0") for text in distinct}) == len(distinct):
+        return given
+    spelling = {text: canonical(text) for text in distinct}
     first: dict[str, str] = {}
     merged = set()
     for name in sorted(set(spelling.values())):

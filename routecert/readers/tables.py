@@ -46,10 +46,12 @@ def iter_table(
 ) -> Iterator[Table]:
     """Read a table in pieces of at most `rows` rows."""
     try:
-        pieces = filter(len, _pieces(Path(path), required, rows, dialect or Dialect()))
-        if (first := next(pieces, None)) is None:
+        last = None
+        for last in filter(len, _pieces(Path(path), required, rows, dialect or Dialect())):
+            yield last
+        if last is None:
             raise InputError(f"{path} has no rows. Give a header and one row per case.")
-        yield from chain([first], pieces)
+        last.refuse_footer()
     except UnicodeError as error:
         raise InputError(f"Cannot decode {path} ({error}). Set --encoding, or data.encoding.") from None
     except (OSError, EOFError, zlib.error, csv.Error) as error:
@@ -118,7 +120,7 @@ def _header(lines: Sequence[str], separator: str, required: Sequence[str]) -> tu
 
 def _regular_cells(lines: Sequence[str], separator: str, width: int) -> pa.Table | None:
     """The cells if each line is one full row, which Arrow reads many times faster than `csv` does."""
-    text, filler, names = "".join(lines), f'{separator} \t\n"\x1a', list(map(str, range(width)))
+    text, filler, names = "".join(lines), f'{separator} \t\n"\x1a-', list(map(str, range(width)))
     if ' "' in text or lines[-1].count('"') % 2 or not all(line.strip(filler) for line in lines):
         return None
     with suppress(pa.ArrowInvalid):
@@ -150,7 +152,7 @@ def _irregular_cells(
             "\n" in cell and cell.count(separator) >= max(width - 1, 1) for cell in row
         ):
             raise InputError(f"{name} line {line} opens a quote that swallows the rows below it. Close it.")
-        if "".join(row).strip().strip("\x1a") and row != header:
+        if "".join(row).strip().strip("\x1a- ") and row != header:
             rows[line] = row[:width] + [""] * (width - len(row))
     columns = [pa.array([row[index] for row in rows.values()], pa.string()) for index in range(width)]
     return pa.table(columns, list(map(str, range(width)))), np.array(list(rows)), done + reader.line_num
