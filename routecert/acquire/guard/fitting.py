@@ -96,10 +96,11 @@ def _value_limits(
     # A column that nearly always holds one value, as a rare flag does, says little of its own range.
     is_sparse = ordered[len(ordered) // 20] == ordered[-1 - len(ordered) // 20]
     span = np.where(is_sparse, 2 * max((most - least).max(), 1), most - least)
-    below = widening * np.maximum(span / 2, 3 * (ordered[inner] - least))
-    above = widening * np.maximum(span / 2, 3 * (most - ordered[-1 - inner]))
+    factor = widening * (1 + 20 / math.sqrt(len(ordered)))  # few cases show little of the tails
+    below = factor * np.maximum(span / 2, 3 * (ordered[inner] - least))
+    above = factor * np.maximum(span / 2, 3 * (most - ordered[-1 - inner]))
     # A positive quantity in a larger unit shrinks towards 0, which only a ratio shows.
-    ratio = np.maximum(np.sqrt(most / least), (ordered[inner] / least) ** 3) ** widening
+    ratio = np.maximum(np.sqrt(most / least), (ordered[inner] / least) ** 3) ** factor
     floor = np.where((least > 0) & ~is_sparse, least / ratio, np.where(least >= 0, 0, -np.inf))
     return np.array([np.maximum(least - below, np.where(widening <= 2, floor, -np.inf)), most + above])
 
