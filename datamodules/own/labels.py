@@ -59,6 +59,8 @@ def classes_of(
     notes = [f"{n:,} cases have no label."] if (n := (of_case == NO_LABEL).sum()) else []
     unknown = sorted(value for value, code in zip(values, of_code, strict=True) if code == NO_LABEL)
     if unknown and not is_old_run:
-        notes.append(f"The label {unknown[0]!r} counts as none. If it is a class, list it in data.classes.")
+        notes.insert(
+            0, f"The label {unknown[0]!r} counts as none. If it is a class, list it in data.classes."
+        )
     is_renamed = any(value != name for value, name in named.items())
     return Labels(classes, named if is_renamed else {}, of_case, notes)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from routecert.datamodules.case_set import CaseSet, Content, IdenticalRows, kind_of, side_by_side
+from routecert.datamodules.case_set import NO_LABEL, CaseSet, Content, IdenticalRows, kind_of, side_by_side
 from routecert.datamodules.io.caching import Cache, CacheWriter, cached
 from routecert.datamodules.io.locating import find, given_folder, not_found
 from routecert.datamodules.own.labels import classes_of
@@ -30,6 +30,7 @@ from routecert.task import Source, SourceFormat, Task
 
 _REMEDY = "Give --data.data_dir the table or array file, or the folder that holds data.file."
 _RECORDS_REMEDY = "Give --data.data_dir the folder of the WFDB records."
+_UNLABELLED = "To certify true labels, label them or set data.labelled_only."
 _READER_VERSION = 2  # raise it when the cache's content changes
 _OTHER_CODES = "other"
 Merge = Callable[[list[str], str], list[str]]
@@ -38,6 +39,8 @@ Merge = Callable[[list[str], str], list[str]]
 class OwnData(UnitDataModule):
     """A table (CSV, xlsx or Parquet), arrays (HDF5, NPZ or MATLAB) or a folder of WFDB records."""
 
+    # The data's hash shows whether the file was read alike, so an old run may be told its dialect.
+    NO_RETRAINING = UnitDataModule.NO_RETRAINING | {"separator", "decimal", "encoding"}
     # Unset, it trains as one_unit does or is refused. So the two are one config, and name one run.
     TRAINS_AS: ClassVar[Mapping[str, str]] = {"identical_rows": "one_unit"}
 
@@ -56,6 +59,7 @@ class OwnData(UnitDataModule):
         categorical: list[str] | None = None,
         attributes: list[str] | None = None,
         identical_rows: IdenticalRows | None = None,
+        labelled_only: bool = False,
         separator: str | None = None,
         decimal: str | None = None,
         encoding: str | None = None,
@@ -84,6 +88,7 @@ class OwnData(UnitDataModule):
             identical_rows: Without `unit`, whether rows that agree in every source and the label are one
                 unit recorded twice, or separate units that happen to agree. Needed where over 2% of the
                 rows are repeats.
+            labelled_only: Leave out the cases with no label. The certificate then covers the others only.
             separator: The character between a table's cells, or tab, where the file leaves doubt.
             decimal: Its decimal mark, . or , where the file leaves doubt.
             encoding: Its encoding, unless that is UTF-8, UTF-16, UTF-32 or Windows-1252.
@@ -99,6 +104,7 @@ class OwnData(UnitDataModule):
         self.file, self.classes, self.identical_rows = file, classes, identical_rows
         if not isinstance(label, str):
             raise InputError(f"data.label is {label!r}. Name the column that holds the class.")
+        self.labelled_only = labelled_only
         self.dialect = Dialect(separator, decimal, encoding, sheet)
         self._sources = tuple(map(_source, entries))
         self.priced(Task(self._sources, ("classes", "come from the file")))
@@ -152,6 +158,10 @@ class OwnData(UnitDataModule):
             self.identical_rows,
             "data.identical_rows",
         )
+        excluded = (labels.of_case == NO_LABEL) & self.labelled_only
+        notes = [*cache.facts.get("notes", ()), *labels.notes]
+        if (labels.of_case == NO_LABEL).any() and not is_old_run:
+            notes.append("They are left out." if self.labelled_only else _UNLABELLED)
         return CaseSet(
             Task(tuple(sources), labels.classes, labels.spellings),
             cache.values,
@@ -163,7 +173,9 @@ class OwnData(UnitDataModule):
             fields["present"],
             fold=fold,
             attributes={name: fields[f"attribute{i}"] for i, name in enumerate(cache.facts["attributes"])},
-            notes=(*cache.facts.get("notes", ()), *labels.notes),
+            excluded=excluded,
+            notes=notes,
+            proviso=", among those with a label" if excluded.any() else "",
             content=content,
         )
 

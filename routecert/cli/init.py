@@ -56,8 +56,9 @@ def _label_lines(table: Table, label: str) -> Iterator[str]:
             f"--label a column of 2 to {MAX_CLASSES:,} classes, and not a measurement or an id."
         )
     shown = [f"{_quoted(name)} {n:,}" for name, n in counts.most_common(6)] + ["..."] * (len(counts) > 6)
-    shown += [f"no label {len(table) - len(labels):,}"] * (len(labels) < len(table))
     yield f"label: {_quoted(label)}  # {', '.join(shown)}"
+    if n_unknown := len(table) - len(labels):
+        yield f"labelled_only: true  # {n_unknown:,} rows have no label, so the certificate covers the others"
     if (rarest := counts.most_common()[-1])[1] < _FEW_CASES:
         yield f"# The class {_quoted(rarest[0])} has only {rarest[1]} cases. `classes` can merge it."
 

@@ -65,7 +65,9 @@ class Settings:
             ignored = {name for name in ignored if "mask" not in name and name != "costs"}
         unset_as = getattr(self.classes["data"], "TRAINS_AS", {})
         return {"class_path": data["class_path"]} | {
-            k: unset_as.get(k) if v is None else v for k, v in data["init_args"].items() if k not in ignored
+            k: unset_as.get(k) if v is None else _sortable(v)
+            for k, v in data["init_args"].items()
+            if k not in ignored
         }
 
     def stage(self, stage: Stage) -> dict[str, Any]:
@@ -104,6 +106,12 @@ class Settings:
             if change.partition(" ")[0] not in moot
         )
         return "; ".join(islice(found, 3))
+
+
+def _sortable(value: Any) -> Any:
+    """Hashing sorts a mapping's keys, and labels like `{1: ill, other: well}` mix numbers and text."""
+    is_mixed = isinstance(value, dict) and len({isinstance(key, str) for key in value}) > 1
+    return {str(key): item for key, item in value.items()} if is_mixed else value
 
 
 def _spec_of(part: object) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 import pytest
 
 from routecert.cli.configuration import Configuration
-from tests.runs import refusal
+from tests.runs import pipeline_of, refusal
 
 CONFIG = """
 data:
@@ -35,6 +35,13 @@ def test_names_stay_as_typed_and_other_values_keep_their_types(tmp_path):
     assert config.model["init_args"]["steps"] == [
         ["s", {"class_path": "a.C", "init_args": {"fast": False, "k": None}}]
     ]
+
+
+def test_unset_identical_rows_names_the_same_run_as_one_unit_and_is_stored_as_no_choice():
+    flags = ["--data=OwnData", "--data.sources=[{name: a}]", "--data.classes={1: ill, other: well}"]
+    unset, chosen = pipeline_of(*flags), pipeline_of(*flags, "--data.identical_rows=one_unit")
+    assert unset.run.folder.root == chosen.run.folder.root
+    assert unset.settings.stored["data"]["init_args"]["identical_rows"] is None
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,7 @@ def test_config_marks_categories_and_units_and_leaves_out_what_is_no_input(frame
     rows = frame.index
     text, pipeline = init(
         frame.assign(
+            y=[None, *frame.y[1:]],
             id=rows * 3,
             visit_id=rows // 2,
             PatientID=[f"P{row // 4}" for row in rows],
@@ -61,6 +62,7 @@ def test_config_marks_categories_and_units_and_leaves_out_what_is_no_input(frame
     assert (task.names, task.classes) == (("age", "ward", "smoker"), ("no", "yes"))
     assert task.sources[1].format.categories == {"ward": ("east", "north")}
     assert pipeline.data.splits.population.unit == "PatientID"
+    assert pipeline.data.splits.population.description.endswith("among those with a label")
     assert (pipeline.policy.name, pipeline.certification.target) == ("planner", "label")
     for remark in ("# unit: visit_id", "id (likely an id)", "day (dates", "line 201 crp is '<5'"):
         assert remark in text

@@ -253,7 +253,10 @@ def test_na_among_words_is_no_label_unless_it_is_listed(frame, load):
     frame["label"] = ["ill", "well", "well", "NA"] * (N // 4)
     data = load(frame)
     assert data.task.classes == ("ill", "well")
-    assert "50 cases have no label. The label 'NA'" in notes_of(data)
+    assert "If it is a class, list it in data.classes. 50 cases have no label." in notes_of(data)
+    labelled = load(frame, labelled_only=True)
+    assert {int(case) % 4 for case in cases_of(labelled)} == {1, 2, 3}
+    assert labelled.splits.population.description.endswith("among those with a label")
     assert load(frame, classes=["ill", "well", "NA"]).task.classes == ("ill", "well", "NA")
 
 
