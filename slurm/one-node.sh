@@ -6,7 +6,8 @@
 #
 # It needs root and Debian's slurmctld, slurmd, slurm-client and munge. It listens on 127.0.0.1 only,
 # and keeps its key, state and logs in DIR. The node declares 16 cores, 128 GB, two V100s and one A100,
-# whatever the machine has: the cards are placeholders, and jobs compute on the CPU.
+# whatever the machine has: the cards are placeholders that CUDA is not told of, and jobs compute on the CPU.
+# As at many sites, the default partition is too short for training.
 set -euo pipefail
 PATH=$PATH:/usr/sbin
 
@@ -47,11 +48,11 @@ ReturnToService=2
 MinJobAge=3600
 GresTypes=gpu
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=16 RealMemory=131072 Gres=gpu:v100:2,gpu:a100:1
-PartitionName=main Nodes=localhost Default=YES MaxTime=INFINITE State=UP
+PartitionName=main Nodes=localhost Default=YES MaxTime=02:00:00 State=UP
 PartitionName=gpu Nodes=localhost MaxTime=INFINITE State=UP
 CONFIG
     for card in 0 1 2; do ln -sf /dev/null "$dir/gpu$card"; done
-    printf 'Name=gpu Type=%s File=%s\n' v100 "$dir/gpu[0-1]" a100 "$dir/gpu2" >"$dir/gres.conf"
+    printf 'Name=gpu Type=%s File=%s Flags=no_gpu_env\n' v100 "$dir/gpu[0-1]" a100 "$dir/gpu2" >"$dir/gres.conf"
 }
 
 # Slurm listens on the address of the host's name, so each daemon gets a private one.

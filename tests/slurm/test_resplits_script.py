@@ -15,6 +15,7 @@ import pytest
 import yaml
 
 from tests.conftest import CHECKOUT
+from tests.runs import certificate_of, succeed
 from tests.study.runs import seed_run
 
 AWKWARD = 'it\'s "a" $(touch injected) folder'
@@ -66,16 +67,17 @@ class Cluster:
         deadline = time.monotonic() + 600
         while not condition():
             assert time.monotonic() < deadline, self.logs()
+            assert "PartitionTimeLimit" not in self.call("squeue", "--format=%r"), self.logs()
             time.sleep(0.3)
 
     def is_idle(self, *jobs):
         return not self.call("squeue", "--noheader", *jobs)
 
-    def submit(self, *args):
+    def submit(self, *args, before=()):
         """Run the launcher, and return the jobs that it submitted, in order."""
-        launcher = self.call("sbatch", "--parsable", "slurm/resplits.sh", *args)
+        launcher = self.call("sbatch", "--parsable", *before, "slurm/resplits.sh", *args)
         self.wait(lambda: self.is_idle("--jobs", launcher))
-        assert "gres" not in self.call("scontrol", "show", "job", launcher)
+        assert "gres:" not in self.call("scontrol", "show", "job", launcher)
         jobs = re.findall(r"job (\d+)", (self.folder / f"slurm-{launcher}.out").read_text())
         assert jobs, self.logs()
         return jobs
@@ -107,23 +109,76 @@ def test_default_is_five_seeds_each_with_a_v100_four_cores_and_32_gb(cluster):
         "CPUs/Task=4",
         "MinMemoryNode=32G",
         "Requeue=1",
+        "Partition=gpu",  # the default partition is too short
     }
     assert wanted <= cluster.facts(array)
     assert f"Dependency=afterany:{array}_*(unfulfilled)" in cluster.facts(aggregate)
     cluster.call("scancel", aggregate)
 
 
-def test_an_array_given_to_sbatch_names_the_seeds_of_one_study(cluster):
+@pytest.fixture
+def all_pending(cluster):
+    """Stands in for Python where only the script's submissions matter. It notes what `study` was asked."""
+    stub = cluster.folder / "python"
+    stub.write_text('#!/bin/sh\necho "$@" >>asked\necho 0,1\n')
+    stub.chmod(0o755)
+    cluster.env["ROUTECERT_PYTHON"] = str(stub)
+    return cluster
+
+
+def test_an_array_given_to_sbatch_names_the_seeds_of_one_study(all_pending):
+    cluster = all_pending
     launcher = cluster.call("sbatch", "--parsable", "--array=4-5", "slurm/resplits.sh", "--sbatch=--hold")
     cluster.wait(lambda: cluster.is_idle("--jobs", launcher))
     [(array, tasks)] = re.findall(r"Training: job (\d+), tasks (.*)", cluster.logs())
+    assert (cluster.folder / "asked").read_text().endswith("study --seeds 4-5 --pending\n")
     assert tasks == "0,1"
     assert "ArrayTaskId=0-1" in cluster.facts(array)
 
 
+def test_named_options_reach_the_tasks_and_the_aggregate_but_gpus_only_the_tasks(all_pending):
+    cluster = all_pending
+    booking = ["reservationname=mine", "starttime=now+1days", "duration=1-0", "users=root", "nodes=ALL"]
+    cluster.call("scontrol", "create", "reservation", *booking)
+    try:
+        own = ["--mem-per-cpu=2G", "--reservation", "mine", "--sbatch=--comment=hello", "--sbatch=--hold"]
+        own += ["--gpu=none", "--sbatch=--gres=gpu:a100:1"]
+        array, aggregate = map(cluster.facts, cluster.submit(*own, before=["-p", "gpu", "--account=lab"]))
+    finally:
+        cluster.call("scancel", "--user", "root")
+        cluster.call("scontrol", "delete", "reservationname=mine")
+    shared = {"Partition=gpu", "Account=lab", "Reservation=mine", "Comment=hello"}
+    assert shared | {"MinMemoryCPU=2G", "TresPerNode=gres:gpu:a100:1"} <= array
+    assert shared | {"MinMemoryCPU=8G"} <= aggregate
+    assert not any("gres" in fact for fact in aggregate)
+
+
+@pytest.mark.parametrize(
+    ("typed", "passed"),
+    [("", ""), ("-A cpu-lab --qos=quick", "--account=cpu-lab --qos=quick"), ("-pshort", "--partition=short")],
+)
+def test_with_accounting_only_what_was_typed_is_inherited(tmp_path, typed, passed):
+    """The private Slurm has no accounting database, so scripts stand in for Slurm here."""
+    stubs = {
+        "sacct": f"echo sbatch {typed} slurm/resplits.sh --sbatch -q",
+        "sbatch": 'case "$*" in *--test-only*) ;; *) echo "$@" >>submitted; echo 7 ;; esac',
+        "sinfo": "",
+        "python": "echo 0",
+    }
+    for name, line in stubs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{line}\n")
+        (tmp_path / name).chmod(0o755)
+    filled_in = {"ID": "1", "PARTITION": "short", "ACCOUNT": "cpu-lab", "QOS": "quick"}
+    environment = {f"SLURM_JOB_{name}": value for name, value in filled_in.items()}
+    environment |= {"PATH": f"{tmp_path}:{os.environ['PATH']}", "ROUTECERT_PYTHON": "python"}
+    subprocess.run(["bash", CHECKOUT / "slurm/resplits.sh"], cwd=tmp_path, env=environment, check=True)
+    lines = (tmp_path / "submitted").read_text().splitlines()
+    assert [re.findall(r"--(?:account|qos|partition)=\S+", line) for line in lines] == [passed.split()] * 2
+
+
 def write_own_data(folder):
     rng = np.random.default_rng(0)
-    label = rng.integers(2, size=3000)
+    label = rng.integers(2, size=1500)
     rows = np.column_stack([label[:, None] * 3 + rng.normal(size=(len(label), 2)), label])
     np.savetxt(folder / "cases.csv", rows, "%g", ",", header="u,v,label", comments="")
     sources = [{"name": "<b>x</b>", "columns": ["u"]}, {"name": "=1+1", "columns": ["v"]}]
@@ -141,7 +196,7 @@ def test_two_seeds_share_a_cold_cache_survive_a_requeue_and_are_aggregated(clust
     study = cluster.folder / "runs" / AWKWARD
     args = ["--config", "my config.yaml", f"--data.data_dir={cluster.folder}", "--study_dir", study]
     args += ["--resplits", "3", "--certifiers", "pooled"]
-    array, aggregate = cluster.submit(*args, "--seeds", "0", "1", "--partition=gpu")
+    array, aggregate = cluster.submit(*args, "--seeds", "0", "1")
     cluster.wait(lambda: (cluster.folder / "paused").exists() or cluster.is_idle())
     cluster.call("scontrol", "requeue", f"{array}_1")
     cluster.wait(lambda: "JobState=PENDING" in cluster.facts(f"{array}_1"))
@@ -160,10 +215,19 @@ def test_two_seeds_share_a_cold_cache_survive_a_requeue_and_are_aggregated(clust
     assert any("=1+1" in pattern["name"] for pattern in stored["certifiers"]["run"]["patterns"])
     assert (study / "report.html").exists()
 
+    # The requeued seed is the one that an undisturbed fit gives, here inside a job of four tasks.
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"NTASKS": "4", "PROCID": "0", "JOB_ID": "1", "JOB_NAME": "fit"}.items():
+            patch.setenv(f"SLURM_{name}", value)
+        config = ["--config", cluster.folder / "my config.yaml", f"--data.data_dir={cluster.folder}"]
+        calm = succeed("fit", cluster.folder / "calm", *config, "--seed_everything=1")
+    assert certificate_of(calm) == certificate_of(study / "seed-1")
+
     # A third seed is all that is missing. It is cancelled, and the aggregate says so.
-    array, _ = cluster.submit(*args, "--seeds", "0-2", "--gpu", "a100", "--sbatch=--hold")
+    array, aggregate = cluster.submit(*args, "--seeds", "0-2", "--gpu", "a100", "--sbatch=--hold")
     assert {"ArrayTaskId=2", "TresPerNode=gres:gpu:a100:1"} <= cluster.facts(array)
     cluster.call("scancel", array)
+    cluster.call("scontrol", "release", aggregate)
     cluster.wait(cluster.is_idle)
     partial = json.loads((study / "study.json").read_text())
     assert (partial["partial"], partial["missing"], partial["mean"]) == (True, ["seed 2"], stored["mean"])
