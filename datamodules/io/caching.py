@@ -240,13 +240,3 @@ def _load(path: Path) -> Cache | None:
         if file.read(_PREFIX_BYTES).startswith(_checksum(file)):
             return _read(path)
     return None
-
-
-def check_fits_memory(path: Path, n_bytes: int, remedy: str) -> None:
-    """For formats that can only be read whole."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else n_bytes
-    if n_bytes > memory:
-        raise InputError(
-            f"{path} must be read whole, and its {n_bytes / 1e9:.1f} GB exceed this machine's "
-            f"{memory / 1e9:.1f} GB of memory. {remedy}"
-        )

@@ -1,6 +1,7 @@
 """The command line. A command's module is imported only when it runs, as most need no torch."""
 
 import errno
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from routecert import __version__
 from routecert.errors import InputError, Terminated
 
 COMMANDS = {
+    "init": "print a config for your table",
     "fit": "train the models, route the held-out cases and certify",
     "certify": "route and certify from a run's checkpoints",
     "test": "report the models' own metrics",
@@ -24,6 +26,7 @@ COMMANDS = {
     "export": "write a bundle for deployment",
     "predict": "route files through a bundle",
     "monitor": "watch a bundle's outcomes for excess risk and drift",
+    "recertify": "certify a bundle anew on a site's own cases",
     "sync": "upload the offline W&B runs of a folder, also after it has moved",
 }
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
@@ -73,7 +76,10 @@ def _disk_fault(error: BaseException | None) -> OSError | None:
 def run() -> None:
     if not sys.stderr.isatty():  # tqdm reads this on its import
         os.environ.setdefault("TQDM_DISABLE", "1")
+    # Torch's import leaves millions of objects, and walking them again and again takes seconds.
+    gc.set_threshold(50_000)
     status = main()
+    gc.freeze()
     try:
         sys.stdout.flush()
     except OSError:  # it is reported, and Python would try again at its exit
