@@ -1,5 +1,6 @@
 """Settings and fixtures for the whole suite."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 # Test workers share the cores, and no test may reach a W&B account.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -14,6 +16,22 @@ os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 
 CHECKOUT = Path(__file__).parents[1]
+gc.set_threshold(50_000)  # as in the program
+# Workers take whole files in order, so a slow one that came last would leave the others idle.
+SLOW_FIRST = ("slurm/", "cli/", "pipeline/", "gpu/", "test_configs", "acquire/", "study/", "release/")
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        name = item.nodeid.removeprefix("tests/")
+        return next((n for n, start in enumerate(SLOW_FIRST) if name.startswith(start)), len(SLOW_FIRST))
+
+    items.sort(key=place)
+    gc.freeze()  # the collector need not walk the libraries again
+
+
+def pytest_unconfigure():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,7 +56,8 @@ def _card(request):
 
 @pytest.fixture
 def brief_planning(monkeypatch):
-    """For tests of how parts join: the planner's networks take 20 steps, and not 200 or more."""
+    """For tests of how parts join: a policy's own networks take 20 steps, and not hundreds."""
+    monkeypatch.setattr("routecert.acquire.policies.learned_greedy._STEPS", 20)
     monkeypatch.setattr("routecert.acquire.planning.heads.steps_for", lambda *_: 20)
 
 
@@ -53,8 +72,14 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def real_ptbxl(real_data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ptbxl")
-    subprocess.run([sys.executable, real_data / "ptbxl" / "unpack", folder], check=True)
+    """Unpacked once for all workers. Tests only read it."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "real-ptbxl"
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            partial = tmp_path_factory.mktemp("ptbxl")
+            subprocess.run([sys.executable, real_data / "ptbxl" / "unpack", partial], check=True)
+            partial.rename(folder)
     return folder
 
 

@@ -27,6 +27,7 @@ OTHER_FORMATS = [
 ]
 SIZES = {"reference": 200, "completion": 60, "tuning": 40, "calibration": 40, "evaluation": 20}
 SHORT = ["--wandb.mode=disabled", "--trainer.max_epochs=1", "--trainer.check_val_every_n_epoch=1"]
+SHORT.append("--reference.min_steps=0")
 
 
 def data_of(config):
@@ -55,6 +56,8 @@ def fit(configs, write, tmp_path):
 def test_shipped_config_runs_end_to_end(config, tmp_path, brief_planning):
     """An overlay runs over the benchmark that starts its name, and otherwise over the default one."""
     bases = [base for base in CONFIGS if config.stem.startswith(f"{base.stem}_")]
+    if config.stem == "auto":  # for any data, and its search is far shorter over three sources
+        bases = [config.with_stem("mosei")]
     stack = [config] if "class_path" in data_of(config) else [*bases[:1], config]
     data = data_of(stack[0])
     write = WRITERS.get(data.get("init_args", {}).get("file") or data.get("class_path"))

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from examples.own_certifier import Bonferroni
+from examples.own_data_set import Pumps
 from routecert import Pipeline, Run
 from routecert.acquire import Policy, PolicyOptions
 from routecert.certify import CertificationOptions, Cov, load_run
@@ -115,19 +116,20 @@ def test_script_that_reuses_both_checkpoints_of_such_a_run_still_works(
     assert certificate_of(tmp_path)["provenance"]["models"] == certificate_of(trained)["provenance"]["models"]
 
 
-def test_completion_may_be_none_only_where_none_is_needed(reusing, tmp_path, brief_planning):
-    reusing |= {"completion": None, "completion_ckpt": None, "run_dir": tmp_path / "run"}
+def test_completion_may_be_none_only_where_none_is_needed(tmp_path, brief_planning):
+    # Two sources, as the planner's search over more would take most of the time.
+    parts = {"data": Pumps(n_pumps=500), "trainer": TRAINER, "completion": None, "run_dir": tmp_path / "run"}
     for policy, cause in [
         ("greedy", "greedy needs completions"),
         (PolicyOptions("buy_nothing"), "confidence is completions"),
     ]:
         with pytest.raises(InputError, match=cause):
-            Pipeline(policy=policy, **reusing).fit()
+            Pipeline(policy=policy, **parts).fit()
     assert not (tmp_path / "run").exists()
-    pipeline = Pipeline(policy="buy_everything", **reusing)
+    pipeline = Pipeline(policy="buy_everything", **parts)
     assert pipeline.fit().certificate.evaluation["selective_risk"] == 0
     assert routecert("certify", "--run_dir", tmp_path / "run") == 0
-    compared = {row["policy"] for row in pipeline.compare(budgets=[5])["rows"]}
+    compared = {row["policy"] for row in pipeline.compare(budgets=[6])["rows"]}
     assert compared == {
         "buy_nothing",
         "buy_everything",
