@@ -1,13 +1,15 @@
 """Training the diffusion completion model."""
 
 import math
+from typing import Annotated
 
 import torch
 from torch import Tensor
 
 from routecert.models.completion import CompletionModule
+from routecert.models.stage import Width
 from routecert.networks.completion import CompletionShape, Diffusion
-from routecert.ranges import Count, NotNegative, Positive
+from routecert.ranges import NotNegative, Positive, Range
 
 
 class DiffusionModule(CompletionModule):
@@ -17,8 +19,8 @@ class DiffusionModule(CompletionModule):
 
     def __init__(
         self,
-        hidden_size: Count = 64,
-        steps: Count = 6,
+        hidden_size: Width = 64,
+        steps: Annotated[int, Range(ge=1, le=10_000)] = 6,
         learning_rate: Positive = 8e-3,
         weight_decay: NotNegative = 0.01,
     ) -> None:

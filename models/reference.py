@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from scipy.optimize import minimize_scalar
@@ -11,12 +11,12 @@ from torch.nn import functional
 from torchmetrics import MeanMetric
 from torchmetrics.classification import MulticlassAccuracy, MulticlassAUROC
 
-from routecert.models.stage import StageModule
+from routecert.models.stage import StageModule, Width
 from routecert.networks.embedding import EmbeddedCases, encode_present
 from routecert.networks.encoders.base import Encoder, ReferenceShape
 from routecert.networks.reference import ReferenceNetwork
 from routecert.protocols import Batch
-from routecert.ranges import BelowOne, Count, NotNegative, Positive, Whole
+from routecert.ranges import BelowOne, NotNegative, Positive, Range
 from routecert.task import Task
 
 DROPOUT_DRAWS = 4  # masks per case and step; the head is cheap beside the encoders
@@ -30,16 +30,16 @@ class ReferenceModule(StageModule):
 
     def __init__(
         self,
-        encoder_width: Count = 64,
-        embedding_size: Count = 8,
-        hidden_size: Count = 64,
+        encoder_width: Width = 64,
+        embedding_size: Width = 8,
+        hidden_size: Width = 64,
         dropout: BelowOne = 0.1,
         source_dropout: BelowOne = 0.3,
         extra_target_weight: NotNegative = 0.25,
         learning_rate: Positive = 5e-3,
         weight_decay: NotNegative = 0.05,
         encoders: dict[str, str | dict[str, Any] | Encoder] | None = None,
-        min_steps: Whole = 0,
+        min_steps: Annotated[int, Range(ge=0, le=10**8)] = 0,
     ) -> None:
         """The reference model.
 

@@ -1,7 +1,7 @@
 """What the two training stages share: option checks, the optimiser and random masks."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from lightning import LightningModule
@@ -11,9 +11,12 @@ from torch import Tensor
 from routecert.errors import InputError
 from routecert.networks.masks import prerequisite_masks
 from routecert.parts import Configured
-from routecert.ranges import check_ranges
+from routecert.ranges import Range, check_ranges
 from routecert.store.files import FORMAT_VERSION
 from routecert.task import Task
+
+# Past this, the number of weights overflows before their memory can be checked.
+Width = Annotated[int, Range(ge=1, le=10**9)]
 
 
 class StageModule(Configured, LightningModule):

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from routecert.models.completion import CompletionModule
+from routecert.models.stage import Width
 from routecert.networks.completion import CompletionShape, ConditionalVAE
-from routecert.ranges import Count, NotNegative, Positive
+from routecert.ranges import NotNegative, Positive
 
 
 class VAEModule(CompletionModule):
@@ -15,8 +16,8 @@ class VAEModule(CompletionModule):
 
     def __init__(
         self,
-        hidden_size: Count = 64,
-        latent_size: Count = 8,
+        hidden_size: Width = 64,
+        latent_size: Width = 8,
         noise_variance: Positive = 0.25,
         learning_rate: Positive = 8e-3,
         weight_decay: NotNegative = 0.01,

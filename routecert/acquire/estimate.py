@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.quasirandom import SobolEngine
 
 from routecert.acquire.options import PolicyOptions
 from routecert.acquire.translation import policy_of
@@ -34,6 +35,14 @@ def check_weights(stage: str, network: nn.Module, device: torch.device) -> None:
         raise InputError(
             f"Training the {stage} model takes about {needed / 2**30:,.0f} GB, and the {device.type} has "
             f"{present / 2**30:.0f} GB. Lower {stage}.hidden_size and the other sizes under {stage}."
+        )
+
+
+def check_noise(noise_size: int) -> None:
+    if noise_size > SobolEngine.MAXDIM:
+        raise InputError(
+            f"A completion takes {noise_size:,} noise values, and the limit is {SobolEngine.MAXDIM:,}. "
+            "Lower completion.latent_size, or for a diffusion model reference.embedding_size."
         )
 
 

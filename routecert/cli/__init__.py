@@ -60,7 +60,7 @@ def main(args: Sequence[str] | None = None) -> int:
         if not (fault := _disk_fault(error)):
             raise
         remedy = "Use a folder that can be written" if fault.errno == errno.EROFS else "Free some space"
-        place = fault.filename or "the output"
+        place = fault.filename2 or fault.filename or "the output"
         print(f"error: Cannot write {place}: {fault.strerror}. {remedy}, and run again.", file=sys.stderr)
         return 2
     return status

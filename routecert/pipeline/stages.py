@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from routecert import run_folder
-from routecert.acquire.estimate import check_weights
+from routecert.acquire.estimate import check_noise, check_weights
 from routecert.errors import InputError
 from routecert.models import CompletionModule, DiffusionModule, ReferenceModule, VAEModule
 from routecert.models.completion import embedding_loader
@@ -191,6 +191,7 @@ class CompletionStage(Stage):
                 "make_network", self.module.make_network(*sizes), CompletionNetwork, {}
             )
         check_weights(self.name, network, work.device)
+        check_noise(network.noise_size)
         if not ours:
             try_completion(build_completion(describe_network(network), network.state_dict()))
         return network.draw_weights()

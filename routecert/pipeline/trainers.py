@@ -26,6 +26,7 @@ from routecert.pipeline.stopping import KeepSigtermHandler
 from routecert.store.checkpoints import write_checkpoint
 
 TRAINER_DEFAULTS = {"max_epochs": 20, "devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 20}
+_MAX_EPOCHS = 10**7
 # Where and how visibly a Trainer runs, as opposed to what it computes.
 PLACEMENT = ("accelerator", "devices", "strategy", "num_nodes", "plugins", "enable_progress_bar")
 
@@ -87,6 +88,9 @@ def make_trainer(given: Mapping[str, Any], callbacks: Sequence[Callback] = (), *
         raise InputError(
             f"{' '.join(str(error).split()).rstrip('.')}. Correct that trainer option."
         ) from None
+    has_other_end = options["max_steps"] > 0 or options["max_time"] or options["callbacks"]
+    if (options["max_epochs"] or 0) > _MAX_EPOCHS and not has_other_end:
+        raise InputError(f"trainer.max_epochs is {options['max_epochs']:,}. Give at most {_MAX_EPOCHS:,}.")
     callbacks = [*_listed(options["callbacks"]), *callbacks, KeepSigtermHandler()]
     if options["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
         callbacks.append(TQDMProgressBar(refresh_rate=20))

@@ -153,3 +153,20 @@ def test_write_clears_what_an_earlier_process_left_and_spares_a_write_in_progres
     os.utime(shutil.copy(current, old), (0, files.STARTED - 1))
     files.write_json(tmp_path / "a[1].json", {})
     assert (old.exists(), current.exists()) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("--policy.completions=2000 --policy.hypotheticals=2000", "policy.hypotheticals"),
+        ("--config=diffusion --completion.steps=1000000000", "completion.steps"),
+        ("--completion.latent_size=100000", "completion.latent_size"),
+        ("--reference.encoder_width=10000000000", "reference.encoder_width"),
+        ("--reference.encoder_width=100000000", "GB"),
+        ("--reference.min_steps=1000000000000", "reference.min_steps"),
+        ("--trainer.max_epochs=1000000000", "trainer.max_epochs"),
+    ],
+)
+def test_absurd_size_is_refused_before_anything_is_written(tmp_path, capsys, flags, named):
+    assert named in refusal(capsys, "fit", "--run_dir", tmp_path / "run", *TINY, *QUIET, *flags.split())
+    assert not (tmp_path / "run").exists()
