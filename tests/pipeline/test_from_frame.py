@@ -206,7 +206,7 @@ class Edges(Backbone):
 
 def test_images_train_with_our_encoder_or_a_frozen_one_and_are_served_from_arrays(tmp_path):
     rng = np.random.default_rng(0)
-    label, (near, far) = rng.integers(2, size=900), rng.normal(size=(2, 900, 2, 9, 7)).astype("f4")
+    label, (near, far) = rng.integers(2, size=1500), rng.normal(size=(2, 1500, 2, 9, 7)).astype("f4")
     near[:, 0, 3:6] += 0.6 * label[:, None, None]
     far[:, 1, :, 2:5] += 2 * label[:, None, None]
     np.savez(tmp_path / "a.npz", near=near, far=far, label=label)
@@ -215,8 +215,8 @@ def test_images_train_with_our_encoder_or_a_frozen_one_and_are_served_from_array
         OwnData(str(tmp_path / "a.npz"), sources=sources, batch_size=32),
         reference=ReferenceModule(16, encoders={"far": Edges()}),
         policy=PolicyOptions("stop_on_confidence", confidence="direct", cutoff=0.9),
-        certification=CertificationOptions(target="label"),
-        trainer={"max_epochs": 15},
+        certification=CertificationOptions(0.2, target="label"),
+        trainer={"max_epochs": 5},
         run_dir=tmp_path / "run",
     )
     run = pipeline.fit()
