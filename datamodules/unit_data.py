@@ -112,7 +112,10 @@ class UnitDataModule(RoleDataModule):
         # Where a case is its own unit, the others of that unit are copies.
         all_cases = {} if case == unit else split.all_cases
         population = replace(split.population, description=description)
-        return Split(split.rows, population, (*notes, *split.notes), all_cases)
+        notes += split.notes
+        if all_cases and self.rules != FIRST_RULES:
+            notes[-1] += " With certification.per_unit all or auto, the certificate can test those too."
+        return Split(split.rows, population, tuple(notes), all_cases)
 
     def _identified(self, cases: CaseSet) -> CaseSet:
         return with_repeats_settled(super()._identified(cases), must_choose=self.rules != FIRST_RULES)

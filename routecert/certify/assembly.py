@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from routecert.cases import NO_TARGET
 from routecert.certify import families
 from routecert.certify.certificate import Certificate
 from routecert.certify.certifiers.base import Certifier
@@ -113,15 +112,13 @@ def _as_tested(index: CellIndex, roles: Roles, one_per_unit: bool) -> Roles:
             drawn[role] = [cases.one_per_unit() for cases in roles[role]]
     for role, members in drawn.items() if options.prevalence else ():
         rows = at_prevalence(members, index.classes, options.prevalence, options.seed)
-        if role == "calibration" and not len(rows):
+        if role in ("calibration", "evaluation") and len(members[0]) and not len(rows):
             found = strata(members[0].label, index.classes, options.prevalence)
             absent = next(name for name, (cases, _) in found.items() if not cases.any())
             raise AbsentClass(
-                f"No calibration case is of the class {absent}, so none can be drawn at the stated "
-                "prevalence. Supply some, or drop certification.prevalence."
+                f"No {role} case is of the class {absent}, so none can be drawn at the stated prevalence. "
+                "Supply some, or drop the option prevalence."
             )
-        if role == "evaluation" and (members[0].label == NO_TARGET).any():
-            rows = rows[:0]  # the labelled ones may not stand for the rest
         if len(rows) or role != "tuning":  # any guide is better than none
             drawn[role] = [cases.take(rows) for cases in members]
     return drawn
@@ -172,6 +169,6 @@ def _sampling_notes(
     if index.options.prevalence:
         notes.append(
             f"The test takes {len(tested):,} of {n_units:,} calibration cases, drawn at the stated "
-            "prevalence. Evaluation cases are drawn alike, if all have labels."
+            "prevalence. Evaluation cases are drawn alike."
         )
     return notes

@@ -21,7 +21,7 @@ from routecert.certify.routes import RouteKinds, outcomes_of
 from routecert.certify.sampling import at_prevalence, with_units
 from routecert.certify.translation import cell_rule_of, certifier_of
 from routecert.errors import InputError
-from routecert.splits import ROUTED_ROLES, RULES
+from routecert.splits import POPULATION_ROLES, ROUTED_ROLES, RULES
 from routecert.task import Task
 
 _EVIDENCE = ("tuning", "calibration", "audit")
@@ -53,7 +53,9 @@ def certify(
     cutoffs = [cases.policy.answer_cutoff for cases in family]
     certificate, tried = assemble(index, roles, cutoffs, first.population, first.task.full_cost)
     notes = _uncovered_note(len(rows["calibration"]) - sum(starts.values()))
-    notes += _units_note(first, rows["calibration"], options) if options.per_unit else []
+    notes += (
+        _units_note(first, rows["calibration"], options) if options.per_unit and certifier.has_delta else []
+    )
     return replace(
         certificate,
         patterns=_with_every_stage(certificate.patterns, first.task, cell_rule),
@@ -190,6 +192,7 @@ def _check(
         raise InputError("A case costs more than all sources together, so no bill holds. Correct the costs.")
     needs = [("calibration", options.target)]
     needs += [("calibration", "label")] if options.needs_labels else []
+    needs += [(role, "label") for role in POPULATION_ROLES] if options.prevalence else []
     needs += [] if options.audit_cap is None else [("audit", "reference"), ("audit", "label")]
     for role, target in needs:
         if lacking := int((getattr(first, target)[rows[role]] == NO_TARGET).sum()):

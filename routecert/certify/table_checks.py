@@ -40,7 +40,10 @@ def check_options(tables: Tables, options: CertificationOptions, new_units: bool
             "the cutoffs. Give both bill_delta and evaluation, or neither."
         )
     needs = {"class_alpha": ("prediction",), "miss_cap": ("prediction", "label"), "prevalence": ("label",)}
-    needs |= {"cost_limit": ("cost",)} | ({"per_unit": ("unit",)} if options.tests_all_cases else {})
+    needs |= {"cost_limit": ("cost",)}
+    # Where one table has units, another's rows cannot be taken for independent cases.
+    if options.tests_all_cases or any("unit" in table.columns for table in tables.values()):
+        needs |= {"per_unit": ("unit",)}
     for role, table in tables.items():
         for option, needed in needs.items():
             is_set = getattr(options, option) not in (None, {}) and (role, option) != ("tuning", "cost_limit")

@@ -75,7 +75,7 @@ def print_certificate(certificate: Certificate) -> None:
 def more_cases_advice(certificate: Certificate) -> str:
     """How cases may validly be added."""
     if (looks := certificate.options.looks) > certificate.provenance.get("look", 1):
-        return f"You may add cases and certify again with the same settings, up to {looks} times in all."
+        return f"You may add the cases planned for the next look, and certify up to {looks} times in all."
     return (
         "Use such sizes to plan a fresh sample. Adding cases to these until a pattern passes voids the "
         "guarantee, unless the option `looks` declared that beforehand."

@@ -105,6 +105,8 @@ def test_units_and_the_bill_reach_the_sentence_and_verify(tmp_path, capsys):
     args += ["--bill_delta=0.05"]
     assert "evaluation table" in refusal(capsys, "certify-table", *args)
     args += ["--evaluation", saved(tables[2].drop(columns="correct"), "evaluation.csv")]
+    saved(tables[2].drop(columns="unit"), "no_units.csv")
+    assert "needs unit in the evaluation" in refusal(capsys, "certify-table", *args[:-1], "no_units.csv")
     assert "Give cost_limit" in refusal(capsys, "certify-table", *args)
     assert "line 3: cost is 3, above" in refusal(capsys, "certify-table", *args, "--cost_limit=2.5")
     assert routecert("certify-table", *args, "--cost_limit=4") == 0
