@@ -10,7 +10,7 @@ import pathlib, tomllib
 for wanted in tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]["dependencies"]:
     print(wanted.partition(",")[0].replace(">=", "=="))
 PYTHON
-"$folder/venv/bin/pip" install --no-compile --requirement "$folder/bounds.txt"
+"$folder/venv/bin/pip" install --no-compile --requirement "$folder/bounds.txt" hypothesis openpyxl pytest
 
 export PYTHONPATH=$PWD WANDB_MODE=offline ROUTECERT_CACHE=$folder/work/cache
 rm -rf "$folder/work" && mkdir "$folder/work" && cd "$folder/work"
@@ -28,4 +28,8 @@ for run in simulated table records; do
     routecert export --run_dir "$run" --out "$run-bundle"
 done
 routecert report simulated
+# Workbooks, compressed HDF5 and a user's estimator each have a library of their own.
+cd "$PYTHONPATH"
+"$python" -m pytest -q tests/test_tables.py tests/datamodules/test_own_data.py tests/pipeline/test_from_frame.py \
+    -k "test_tables or test_own_data or estimator"
 echo "The lower bounds work."

@@ -91,14 +91,16 @@ def _modes(options: WandbOptions) -> list[Any]:
     """The modes to try, in turn. Where wandb would ask for a login, the run is offline."""
     if options.mode == "disabled":
         return []
-    settings = wandb_setup.singleton().settings  # from its settings files and the environment
-    mode = settings.mode if options.mode == "auto" else options.mode
-    if mode == "disabled":
-        return []
-    if mode not in ("offline", "dryrun"):
-        with forgiving("read the login"):
-            if wbauth.authenticate_session(host=settings.base_url, source="routecert", prompt=False):
-                return [mode, "offline"]
+    with forgiving("read its settings and login"):
+        settings = wandb_setup.singleton().settings  # from its settings files and the environment
+        mode = settings.mode if options.mode == "auto" else options.mode
+        if mode == "disabled":
+            return []
+        is_online = mode not in ("offline", "dryrun")
+        if is_online and wbauth.authenticate_session(
+            host=settings.base_url, source="routecert", prompt=False
+        ):
+            return [mode, "offline"]
     return ["offline"]
 
 
@@ -160,7 +162,7 @@ def tracked(
     """
     folder, run = folder.resolve(), None
     # Staged artifacts must lie with the run, or they stay on the compute node.
-    with _environment(WANDB_DATA_DIR=str(folder / "wandb" / "data"), WANDB_SILENT="true"):
+    with _environment(WANDB_DATA_DIR=str(folder / "wandb" / "data")):
         for mode in _modes(options):
             with forgiving(f"start {mode}"):
                 run = run or _start(folder, options, mode, job, config)

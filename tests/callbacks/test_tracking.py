@@ -29,7 +29,12 @@ def logged(tmp_path_factory):
     """A run with one offline W&B run, and what it printed."""
     with redirect_stdout(io.StringIO()) as printed:
         run = succeed(
-            "fit", tmp_path_factory.mktemp("logged"), *SMALL, "--trainer.max_epochs=3", "--wandb.mode=auto"
+            "fit",
+            tmp_path_factory.mktemp("logged"),
+            *SMALL,
+            "--trainer.max_epochs=3",
+            "--wandb.mode=auto",
+            "--certification.bill_delta=0.1",
         )
     return run, printed.getvalue()
 
@@ -47,6 +52,7 @@ def test_run_shows_figures_the_statement_and_each_model_on_its_own_axis(logged):
     summary = {k: json.loads(v) for record in records for k, v in keys_of(record.summary.update).items()}
     assert summary["certificate/statement"] == certificate["guarantee"]["statement"]
     assert f"true label, {summary['certificate/true_label_error']:.1%} of the answers" in logged[1]
+    assert summary["certificate/bill/cost_bound"] == certificate["bill"]["cost_bound"]
     axes = {record.metric.glob_name: record.metric.step_metric for record in records}
     rows = [keys_of(record.history.item) for record in records]
     for stage in ("reference", "completion"):

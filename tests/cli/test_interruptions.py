@@ -64,7 +64,7 @@ def test_model_that_stopped_early_trains_no_further_on_resuming(tmp_path):
 
 @pytest.fixture
 def sigterm_in_routing(monkeypatch):
-    def route(*_):
+    def route(*_, **__):
         os.kill(os.getpid(), signal.SIGTERM)
         pytest.fail("routing went on")
 
