@@ -37,7 +37,7 @@ if [[ -n ${TORCH_ONLY:-} ]]; then
     exit
 fi
 
-[[ -t 1 ]] || export PIP_QUIET=1 # a log should show the run
+[[ -t 1 ]] || export PIP_QUIET=2 # only errors, as a log should show the run
 stamp=.venv/installed${extra:+-$extra}
 wanted="$PWD $(cat pyproject.toml constraints.txt | cksum)"
 if [[ ! -x .venv/bin/pip ]]; then
