@@ -127,6 +127,8 @@ def remedy(entry: PatternEntry, certificate: Certificate) -> str:
     options = certificate.options
     if entry.audit is not None:
         return "A fresh and larger audit, a better reference model, or a higher certification.audit_cap."
+    if entry.n_missing and certificate.per_unit == "all":
+        return f"A fresh sample with more {certificate.population.unit}s. More cases of each help little."
     if entry.n_missing:
         advice = (
             f"A fresh sample with about {entry.n_missing:,} more calibration "

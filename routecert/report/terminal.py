@@ -43,8 +43,9 @@ def print_certificate(certificate: Certificate) -> None:
     _print_patterns(certificate, shown)
     for entry in shown:
         if entry.reason:
-            size = entry.n_routed + (entry.n_missing or 0)
-            lacks = f" It would take about {size} calibration cases here." if entry.n_missing else ""
+            lacks = ""
+            if entry.n_missing and certificate.per_unit != "all":  # or the reason counts units
+                lacks = f" It would take about {entry.n_routed + entry.n_missing} calibration cases here."
             print_line(f"{entry.title} declines: {entry.reason}.{lacks}")
     for entries, verb in ((crowded, "answer"), (thin, "decline")):
         if sizes := list(entries.values()):
