@@ -10,27 +10,38 @@ import subprocess
 import sys
 import tempfile
 import time
+from bisect import bisect_right
 from pathlib import Path
 
 
 def start(run: Path, options: list[str]) -> subprocess.Popen[str]:
-    """Returns once the imports are over, as a kill during them would show nothing."""
     program = [sys.executable, "-c", "from routecert.cli import run; run()"]
     command = [*program, "fit", f"--run_dir={run}", "--wandb.mode=disabled", *options]
-    with (log := run.with_suffix(".log")).open("w") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output, text=True)
-    while process.poll() is None and "Device:" not in log.read_text():
-        time.sleep(0.01)
-    return process
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-def finish(run: Path, options: list[str]) -> tuple[bytes, float]:
-    """The certificate, and the seconds from the end of the imports until it was written."""
-    process, started = start(run, options), time.time()
-    if process.wait():
-        sys.exit(run.with_suffix(".log").read_text())
-    certificate = run / "certificate.json"
-    return certificate.read_bytes(), certificate.stat().st_mtime - started
+def finish(run: Path, options: list[str]) -> tuple[bytes, list[float]]:
+    """The certificate, and the times of the lines that came before it, followed by its own."""
+    with start(run, options) as process:
+        lines = [(time.time(), line) for line in process.stdout]
+    if process.returncode:
+        sys.exit("".join(line for _, line in lines))
+    written = (run / "certificate.json").stat().st_mtime
+    return (run / "certificate.json").read_bytes(), [*(at for at, _ in lines if at < written), written]
+
+
+def kill(run: Path, options: list[str], stop: signal.Signals, n_lines: int, delay: float) -> tuple[int, str]:
+    """Counting lines, and not seconds alone, finds the same point on a machine whose load changes."""
+    with start(run, options) as process:
+        for _ in range(n_lines):
+            process.stdout.readline()
+        time.sleep(delay)
+        process.send_signal(stop)
+        sent = time.monotonic()
+        process.communicate()
+    models = " and ".join(sorted(path.parent.name for path in run.glob("checkpoints/*/model.ckpt")))
+    where = f"{delay:.1f} s after line {n_lines}, with {models or 'no model'} finished"
+    return process.returncode, f"{stop.name} {where}: it ended in {time.monotonic() - sent:.1f} s"
 
 
 def main() -> int:
@@ -38,25 +49,20 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     given, options = parser.parse_known_args()
-    chance, n_equal = random.Random(given.seed), 0
+    chance, verdicts = random.Random(given.seed), []
     with tempfile.TemporaryDirectory() as folder:
-        expected, seconds = finish(Path(folder, "calm"), options)
+        expected, times = finish(Path(folder, "calm"), options)
         for number in range(given.kills):
             run, stop = Path(folder, str(number)), (signal.SIGKILL, signal.SIGTERM)[number % 2]
-            process = start(run, options)
-            time.sleep(seconds * (number + chance.random()) / given.kills)  # one in each stretch of the run
-            process.send_signal(stop)
-            sent, status = time.monotonic(), process.wait()
-            ending = f"status {status} after {time.monotonic() - sent:.1f} s"
-            last = run.with_suffix(".log").read_text().splitlines()
-            models = " and ".join(sorted(path.parent.name for path in run.glob("checkpoints/*/model.ckpt")))
-            where = f"{sum('epoch' in line for line in last)} epochs, finished: {models or 'none'}"
+            # One in each equal stretch between the end of the imports and the certificate.
+            moment = times[0] + (times[-1] - times[0]) * (number + chance.random()) / given.kills
+            n_lines = bisect_right(times, moment)
+            status, account = kill(run, options, stop, n_lines, moment - times[n_lines - 1])
             is_equal = finish(run, options)[0] == expected and not any(run.rglob("*.partial"))
-            n_equal += is_equal and status != 0
-            verdict = "too late" if status == 0 else "the same" if is_equal else "DIFFERENT"
-            print(f"{stop.name} at {where}; {ending}; {verdict}", flush=True)
-    print(f"{n_equal} of {given.kills} killed runs ended in the same bytes.")
-    return int(n_equal < given.kills)
+            verdicts.append("DIFFERENT" if not is_equal else "the same" if status else "too late")
+            print(f"{account}; {verdicts[-1]}", flush=True)
+    print(f"{verdicts.count('the same')} of {given.kills} killed runs ended in the same bytes.")
+    return int("DIFFERENT" in verdicts)
 
 
 if __name__ == "__main__":
