@@ -4,3 +4,7 @@ reference:
 policy:
   name: planner
   confidence: direct
+certification:
+  per_unit: auto
+  delta_shares: by_size
+  bill_delta: 0.05

@@ -14,6 +14,8 @@ from routecert.datamodules.case_set import CaseSet, Rows
 from routecert.errors import InputError
 from routecert.readers.profile import NEGLIGIBLE_REPEATS
 
+_MOST_BY_CHANCE = 0.15
+
 
 def with_keys(cases: CaseSet) -> CaseSet:
     """Give each case a key that no order of the rows changes. It is also its unit, if it has none."""
@@ -43,6 +45,14 @@ def with_repeats_settled(cases: CaseSet, *, must_choose: bool) -> CaseSet:
     if not (n_repeats := len(cases) - len(contents)):
         return cases
     if must_choose and content.identical_rows is None and n_repeats > NEGLIGIBLE_REPEATS * len(cases):
+        if content.has_ids and _agree_by_chance(contents, n_repeats, len(cases)):
+            note = (
+                f"{n_repeats:,} rows agree with another. They count as separate cases, as each has its own "
+                "id "
+                f"and equal inputs often differ in their label. If they are copies, set {content.option} to "
+                "one_unit."
+            )
+            return replace(cases, notes=(*cases.notes, note))
         example = np.flatnonzero(group == np.bincount(group).argmax())
         raise InputError(
             f"{n_repeats:,} of {len(cases):,} rows are identical to an earlier row, as are "
@@ -63,6 +73,13 @@ def with_repeats_settled(cases: CaseSet, *, must_choose: bool) -> CaseSet:
     )
     proviso = f"{cases.proviso}, counting identical rows once"
     return replace(cases, unit=cases.unit[first], notes=(*cases.notes, note), proviso=proviso)
+
+
+def _agree_by_chance(contents: NDArray[np.int64], n_repeats: int, n_cases: int) -> bool:
+    """Copies never differ in their label. Too few repeats are allowed for copies among them to matter much."""
+    labelled = contents[contents[:, 2] >= 0]
+    n_differ = len(labelled) - len(np.unique(labelled[:, :2], axis=0))
+    return n_repeats <= _MOST_BY_CHANCE * n_cases and n_differ >= max(n_repeats / 10, 20)
 
 
 def _groups(cases: CaseSet) -> tuple[NDArray[np.int64], Rows]:

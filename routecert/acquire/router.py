@@ -1,5 +1,6 @@
 """Routing whole data roles into `RoutedCases`."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
 from itertools import chain
@@ -74,6 +75,14 @@ class Router:
         # Blocks that need not be encoded again. Routers of one reference model and data set may share it.
         self.embedded: dict[tuple[Role, int], EmbeddedCases] = {}
         self.training: dict[Role, EmbeddedCases] = {}  # likewise, for policies with models of their own
+
+    def on(self, data: RoleData) -> "Router":
+        """The same models on another view of the data, such as one with every case of each unit."""
+        if data is self.data:
+            return self
+        other = copy.copy(self)
+        other.data, other.embedded = data, {}
+        return other
 
     def tuning_cases(self) -> EmbeddedCases:
         parts = []

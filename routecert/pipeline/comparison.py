@@ -8,6 +8,7 @@ from routecert.acquire.diagnostics import mean_residual_size, needs_a_pair
 from routecert.acquire.options import PolicyOptions
 from routecert.certify import CertificationOptions, certify
 from routecert.certify.records import kept_path, record
+from routecert.datamodules.role_data import data_to_route
 from routecert.pipeline.finished import FinishedStages
 from routecert.readers.tables import write_csv
 from routecert.report.study_figures import plot_comparison
@@ -30,7 +31,7 @@ def compare(
     single = replace(certification, family="none", max_cost=None, min_answered=None)
     with models.router(base, work.device) as router:
         fitted = router.tune(single, variants)
-        family = router.route(fitted, ROUTED_ROLES)
+        family = router.on(data_to_route(work.data, single.may_test_all_cases)).route(fitted, ROUTED_ROLES)
         diagnostics: dict[str, Any] = {"needs_a_pair": None, "mean_residual_size": {}}
         if "completion" in models.models:
             diagnostics["needs_a_pair"] = needs_a_pair(router.engine, tuning := router.tuning_cases())

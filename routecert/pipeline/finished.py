@@ -15,6 +15,7 @@ from routecert.acquire.router import Router, routing_device
 from routecert.acquire.translation import policy_of
 from routecert.certify import Certificate, CertificationOptions, issue_certificate
 from routecert.certify.rehearsal import rehearse
+from routecert.datamodules.role_data import data_to_route
 from routecert.deploy.fingerprints import Seen
 from routecert.networks.precision import ready_to_route
 from routecert.parts import outside_code
@@ -75,7 +76,8 @@ class FinishedStages:
             if not (routed := trainer.strategy.broadcast(find_routed(run, key))):
                 # Every process must deploy the very same policy, whatever its own rounding would have tuned.
                 fitted = trainer.strategy.broadcast(router.tune(certification, [policy]))
-                family = router.route(fitted, ROUTED_ROLES, trainer.global_rank, trainer.world_size)
+                tested = router.on(data_to_route(self.work.data, certification.may_test_all_cases))
+                family = tested.route(fitted, ROUTED_ROLES, trainer.global_rank, trainer.world_size)
                 if trainer.is_global_zero:
                     routed = store_routed(run, family, [p.weights for _, p in fitted], key)
         if trainer.is_global_zero:
@@ -127,7 +129,8 @@ class FinishedStages:
         if any(stage.ready is not None for stage in self.stages):
             known["behaviour"] = behaviour(self.models, self.work.data, device)
         tuned_to = {name: getattr(certification, name) for name in policy.tuned_to}
-        task, splits = self.work.data.task.to_json(), self.work.data.splits.to_json()
+        data = data_to_route(self.work.data, certification.may_test_all_cases)
+        task, splits = data.task.to_json(), data.splits.to_json()
         return hash_json([__version__, data_key, known, policy.to_json(), tuned_to, task, splits])
 
     def _code(self, policy: PolicyOptions) -> dict[str, str | None]:

@@ -200,6 +200,17 @@ class Pipeline:
         roles = list(self.data.splits.case_ids)
         self.certification.check(self.data.task, n_policies=self.policy.n_policies, roles=roles)
 
+    def _check_labels(self) -> None:
+        """The certifier would refuse these too, but only after training."""
+        if self.certification.targets_label or self.certification.needs_labels:
+            if n := sum(int((batch["label"] < 0).sum()) for batch in self.data.loader("calibration")):
+                raise InputError(
+                    f"{n:,} calibration cases have no label, and leaving them out could bias the "
+                    "certificate. "
+                    "Label them, or for your own data set data.labelled_only, which covers labelled cases "
+                    "only."
+                )
+
     @contextmanager
     def _working(self, command: str, policies: Sequence[PolicyOptions]) -> Iterator[FinishedStages]:
         """Refuse whatever cannot work. Then hold the run folder, with the models that the policies need."""
@@ -210,6 +221,8 @@ class Pipeline:
         work.read_data()
         self._check_options(policies)
         stages.check(work, policies)
+        if fitting and not stages.reference.is_done:
+            self._check_labels()
         with work.held(command):
             if work.is_main and (weights := self.policy.init_args.get("weights")):
                 store_weights(work.run, weights)

@@ -401,3 +401,19 @@ def test_damaged_array_file_is_named(tmp_path, name):
     (tmp_path / name).write_bytes(b"\x89HDF")
     with pytest.raises(InputError, match=f"{name} is truncated"):
         OwnData(str(tmp_path / name), sources=[{"name": "x"}]).setup()
+
+
+def test_rows_with_ids_that_agree_by_chance_are_separate_and_copies_with_ids_need_a_choice(tmp_path):
+    rng = np.random.default_rng(0)
+    chance = pd.DataFrame({"x": rng.integers(3000, size=1000), "label": rng.integers(2, size=1000)})
+    copied = chance.assign(x=rng.random(1000)).iloc[[*range(1000), *range(80)]]
+    for name, table in (("chance", chance), ("copied", copied)):
+        table.assign(id=range(len(table))).to_csv(tmp_path / f"{name}.csv", index=False)
+    by_chance, copies = (
+        OwnData(str(tmp_path / f"{name}.csv"), sources=[{"name": "x"}], case_id="id")
+        for name in ("chance", "copied")
+    )
+    assert sum(sizes_of(by_chance).values()) == 1000
+    assert "count as separate cases" in notes_of(by_chance)
+    with pytest.raises(InputError, match="80 of 1,080 rows are identical"):
+        copies.setup()

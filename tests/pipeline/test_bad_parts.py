@@ -79,7 +79,7 @@ class MakesNoisy(VAEModule):
 
 class Images(UnitDataModule):
     def read(self):
-        return CaseSet.from_arrays([Source("a")], {"a": torch.zeros(99, 1, 4, 4)}, label=[0, 1, 0] * 33)
+        return CaseSet.from_arrays([Source("a")], {"a": torch.rand(99, 1, 2, 2, 2)}, label=[0, 1, 0] * 33)
 
 
 class NoSplit(RoleDataModule):
