@@ -133,7 +133,7 @@ def false_alarms(bundle: Bundle, routes: pandas.DataFrame, world: str, wrongly: 
         unit = rows // 15 if world == "clustered" else rows
         wrong = (rng.random(len(rows)) < 0.099)[unit]
         said, truth = (
-            np.array(bundle.task.classes)[answers.prediction.astype(int) ^ flip] for flip in (0, wrong)
+            np.array(bundle.task.classes)[answers.prediction.to_numpy(int) ^ flip] for flip in (0, wrong)
         )
         for row, case in enumerate(() if wrongly else answers.itertuples()):
             monitor.see_row(case.case_id, case.pattern, case.entry, said[row], "", str(unit[row]))

@@ -76,7 +76,7 @@ def with_repeats_settled(cases: CaseSet, *, must_choose: bool) -> CaseSet:
 
 
 def _agree_by_chance(contents: NDArray[np.int64], n_repeats: int, n_cases: int) -> bool:
-    """Copies never differ in their label. Too few repeats are allowed for copies among them to matter much."""
+    """Copies never differ in their label. With so few repeats, any copies among them matter little."""
     labelled = contents[contents[:, 2] >= 0]
     n_differ = len(labelled) - len(np.unique(labelled[:, :2], axis=0))
     return n_repeats <= _MOST_BY_CHANCE * n_cases and n_differ >= max(n_repeats / 10, 20)

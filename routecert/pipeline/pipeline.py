@@ -202,14 +202,13 @@ class Pipeline:
 
     def _check_labels(self) -> None:
         """The certifier would refuse these too, but only after training."""
-        if self.certification.targets_label or self.certification.needs_labels:
-            if n := sum(int((batch["label"] < 0).sum()) for batch in self.data.loader("calibration")):
-                raise InputError(
-                    f"{n:,} calibration cases have no label, and leaving them out could bias the "
-                    "certificate. "
-                    "Label them, or for your own data set data.labelled_only, which covers labelled cases "
-                    "only."
-                )
+        if not (self.certification.targets_label or self.certification.needs_labels):
+            return
+        if n := sum(int((batch["label"] < 0).sum()) for batch in self.data.loader("calibration")):
+            raise InputError(
+                f"{n:,} calibration cases have no label, and leaving them out could bias the certificate. "
+                "Label them, or for your own data set data.labelled_only, which covers labelled cases only."
+            )
 
     @contextmanager
     def _working(self, command: str, policies: Sequence[PolicyOptions]) -> Iterator[FinishedStages]:

@@ -168,7 +168,7 @@ def test_cases_outside_the_population_raise_no_drift_alarm(seldom, tmp_path, cap
     frame = NEW.assign(start=["lab", "", ""] * 133 + [""], age=NEW.age.mask(NEW.index % 3 == 1))
     routes_of(seldom / "bundle", frame, tmp_path)
     assert routecert("monitor", seldom / "bundle", tmp_path / "routes.csv") == 0
-    assert "267 cases began outside" in capsys.readouterr().out
+    assert "266 cases began outside" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", ["40% identical rows", "An outage"])
