@@ -23,7 +23,6 @@ from routecert.datamodules.unit_data import Sampling, UnitDataModule
 from routecert.errors import InputError
 from routecert.ranges import Count, check_ranges
 from routecert.readers.arrays import open_hdf5
-from routecert.readers.tables import read_table
 
 PICKLES = ("aligned_50.pkl", "unaligned_50.pkl", "mosei_senti_data.pkl", "mosei_senti_data_noalign.pkl")
 # The published names, then those that the SDK's alignment example writes.
@@ -130,6 +129,8 @@ def sentiment_classes(sentiment: NDArray[np.float64], n_classes: int) -> NDArray
 
 def _listed_folds(path: Path) -> list[tuple[str, str]]:
     if path.suffix not in (".json", ".py"):
+        from routecert.readers.tables import read_table  # this imports pyarrow
+
         table = read_table(path, ["video", "fold"])
         return list(zip(table.text("video").tolist(), table.text("fold").tolist(), strict=True))
     try:

@@ -14,7 +14,6 @@ from routecert.datamodules.io.caching import Cache, CacheWriter, cached
 from routecert.datamodules.io.locating import find, given_folder, not_found
 from routecert.datamodules.own.labels import classes_of
 from routecert.datamodules.own.layout import Layout
-from routecert.datamodules.own.reader import write_own_file, write_records
 from routecert.datamodules.own.records import Recordings
 from routecert.datamodules.roles.splitting import fold_named
 from routecert.datamodules.source_entries import check_entries, names_in
@@ -24,7 +23,6 @@ from routecert.ranges import Positive, check_ranges
 from routecert.readers.dialect import Dialect
 from routecert.readers.ecg import RECORD_SUFFIXES, find_records
 from routecert.readers.names import merge_spellings
-from routecert.readers.record_labels import label_records
 from routecert.splits import FIRST_RULES
 from routecert.task import Source, SourceFormat, Task
 
@@ -180,6 +178,8 @@ class OwnData(UnitDataModule):
         )
 
     def _cached_file(self) -> tuple[Path, Cache]:
+        from routecert.datamodules.own.reader import write_own_file  # this imports pyarrow
+
         path = self._path()
         files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
         folders = [file.parent.relative_to(path).parts for file in files if file != path]
@@ -188,6 +188,9 @@ class OwnData(UnitDataModule):
         return path, self._cached(files, folders, partial(write_own_file, path, self.layout, self.dialect))
 
     def _cached_records(self, form: Recordings) -> tuple[Path, Cache]:
+        from routecert.datamodules.own.reader import write_records  # these import pyarrow
+        from routecert.readers.record_labels import label_records
+
         root = given_folder(self.data_dir, _RECORDS_REMEDY)
         if not root.is_dir():
             raise InputError(f"{root} is no folder. {_RECORDS_REMEDY}")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 from routecert.datamodules.case_set import BLOCK_BYTES
 from routecert.errors import InputError
 from routecert.readers.ecg import Record
-from routecert.readers.tables import Table
+
+if TYPE_CHECKING:
+    from routecert.readers.tables import Table
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class RecordBlock:
 
     form: Recordings
     records: Sequence[Record]
-    rows: Table
+    rows: "Table"
     names: Mapping[str, Sequence[str]]  # the column of the ids, with the records' own names
     faults: dict[int, str] = field(default_factory=dict)
 
@@ -52,7 +55,7 @@ class RecordBlock:
 
 
 def record_blocks(
-    records: Mapping[str, Path], rows: Table, id_column: str, form: Recordings, notes: list[str]
+    records: Mapping[str, Path], rows: "Table", id_column: str, form: Recordings, notes: list[str]
 ) -> Iterator[RecordBlock]:
     """Once the last block has been read, `notes` says what was done to how many records."""
     names, faults, done = list(records), list[str](), list[str]()

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from routecert.readers.tables import Dialect
+from routecert.readers.dialect import Dialect
 from routecert.task import Source
 
 Patterns = NDArray[np.int64]

@@ -5,8 +5,6 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass
 from typing import IO
 
-import pyarrow.compute as pc
-
 from routecert.errors import InputError
 
 
@@ -58,6 +56,8 @@ def number_pattern(decimal: str) -> str:
 
 def marks_shown(opened: Callable[[], IO[str]], separator: str) -> set[str]:
     """The decimal marks that a whole file shows beyond doubt."""
+    import pyarrow.compute as pc
+
     found: set[str] = set()
     with opened() as file:
         while block := file.read(1 << 20) + file.readline():

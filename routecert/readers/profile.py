@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from routecert.errors import InputError
 from routecert.readers.names import canonical, fold_name, merge_spellings
-from routecert.readers.tables import Table
+
+if TYPE_CHECKING:
+    from routecert.readers.tables import Table
 
 Use = Literal["number", "category", "unit", "none"]
 NEGLIGIBLE_REPEATS = 0.02  # of the rows; beyond it the user must say what identical rows are
@@ -32,13 +34,13 @@ class Column:
     remark: str = ""
 
 
-def profile(table: Table, label: str) -> list[Column]:
+def profile(table: "Table", label: str) -> list[Column]:
     """Every column but the label. Those that would name a person come first among the units."""
     columns = [_column(table, name) for name in table.columns if name != label]
     return sorted(columns, key=lambda c: c.use == "unit" and not _PERSON.fullmatch(fold_name(c.name)))
 
 
-def count_repeats(table: Table, columns: list[Column], label: str) -> int:
+def count_repeats(table: "Table", columns: list[Column], label: str) -> int:
     """The rows that agree with an earlier one in every input and the label."""
     group = np.zeros(len(table), dtype=np.int64)
     for column in (Column(label, "category"), *columns):
@@ -55,7 +57,7 @@ def count_repeats(table: Table, columns: list[Column], label: str) -> int:
     return len(table) - int(group.max()) - 1
 
 
-def _column(table: Table, name: str) -> Column:
+def _column(table: "Table", name: str) -> Column:
     cells = table.strings(name)
     distinct = {canonical(text) for text in set(cells)} - {""}
     n_filled, n = len(cells) - cells.count(""), len(distinct)

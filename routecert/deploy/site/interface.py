@@ -11,7 +11,7 @@ from routecert.deploy.bundle import Bundle
 from routecert.deploy.cases import Reading
 from routecert.deploy.files import blocks_of_files, blocks_of_frame
 from routecert.deploy.site.recertification import SiteOptions, recertify_cases
-from routecert.readers.tables import Dialect
+from routecert.readers.dialect import Dialect
 
 Place = str | os.PathLike[str]
 
