@@ -34,6 +34,12 @@ def data_of(config):
     return yaml.safe_load(config.read_text()).get("data", {})
 
 
+def ptbxl_with_fibrillation(folder):
+    for table in tiny.ptbxl(folder).rglob("*.csv"):
+        table.write_text(table.read_text().replace("NDT", "AFIB"))
+    return folder
+
+
 def fit(configs, write, tmp_path):
     """Run a config briefly, check its certificate, and return it with the split record."""
     run = tmp_path / "run"
@@ -47,8 +53,12 @@ def fit(configs, write, tmp_path):
     certificate, splits = (
         json.loads((run / f"{name}.json").read_text()) for name in ("certificate", "splits")
     )
-    assert certificate["evaluation"]["n_cases"] == len(splits["case_ids"]["evaluation"])
-    assert splits["population"]["description"] in certificate["guarantee"]["statement"]
+    n_cases, n_listed = certificate["evaluation"]["n_cases"], len(splits["case_ids"]["evaluation"])
+    if "per_unit" in certificate:  # all cases are routed, and the split lists one of each unit
+        assert n_cases > n_listed == certificate["bill"]["n_units"]
+    else:
+        assert n_cases == n_listed
+        assert splits["population"]["description"] in certificate["guarantee"]["statement"]
     return certificate, splits
 
 
@@ -61,6 +71,8 @@ def test_shipped_config_runs_end_to_end(config, tmp_path, brief_planning):
     stack = [config] if "class_path" in data_of(config) else [*bases[:1], config]
     data = data_of(stack[0])
     write = WRITERS.get(data.get("init_args", {}).get("file") or data.get("class_path"))
+    if config.stem == "ptbxl_af":
+        write = ptbxl_with_fibrillation
     _, splits = fit(stack, write, tmp_path)
     assert splits["population"]["simulated"] == (write is None)
 

@@ -70,6 +70,7 @@ def test_policy_that_needs_no_completions_trains_and_ships_none(without_completi
         "certificate.json",
         "manifest.json",
         "reference.safetensors",
+        "seen.npz",
     }
     assert json.loads((tmp_path / "bundle/manifest.json").read_text())["format_version"] == 2
     cases, batch = (
