@@ -1,9 +1,9 @@
 """The PTB-XL tables and the frontier, from finished runs of `configs/ptbxl.yaml` with different seeds.
 
-    python benchmarks/ptbxl.py RUN... [--plot docs/ptbxl-frontier.png] [--only auto] [--replay]
+    python benchmarks/ptbxl.py RUN... [--plot docs/results/ptbxl-frontier.png] [--only auto] [--replay]
 
 Every setting uses the same models, and the same 50 redraws of folds 9 and 10. No run is changed. The
-paper's policy needs a completion model, and docs/ptbxl.md says how to add one to a run.
+paper's policy needs a completion model, and docs/results/ptbxl.md says how to add one.
 """
 
 import argparse

@@ -6,6 +6,7 @@ A *pattern* is a set of sources, held as an integer whose bit `i` stands for sou
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from routecert.errors import InputError
@@ -114,7 +115,7 @@ class Task(Stored):
                     f"Mandatory source {source.name!r} requires {name!r}. Make that mandatory too."
                 )
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(source.name for source in self.sources)
 
@@ -122,7 +123,7 @@ class Task(Stored):
     def full_pattern(self) -> int:
         return (1 << len(self.sources)) - 1
 
-    @property
+    @cached_property
     def mandatory_pattern(self) -> int:
         return self.pattern_of(source.name for source in self.sources if source.mandatory)
 

@@ -90,7 +90,7 @@ class Engine:
         may_buy = (cases.residual_size > 0) & (cases.available & ~cases.observed).any(dim=1)
         rows = (may_buy & policy.unsettled(cases)).nonzero()[:, 0]
         if len(rows):
-            chosen[rows] = self._choose(policy, cases.take(rows))
+            chosen[rows] = self._choose(policy, cases if len(rows) == len(chosen) else cases.take(rows))
         if policy.continue_at:
             singles = self.market.singles
             listed = torch.isin(

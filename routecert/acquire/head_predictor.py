@@ -58,6 +58,8 @@ class HeadPredictor(Predictor):
             alike, size = self._predict(embeddings[:1], observed[:1])
             return alike.expand(n, -1), size.expand(n)
         columns, patterns = self.columns(embeddings, observed), to_patterns(observed)
+        if n == 1 and int(patterns) in self.specialists:  # a live case, which should not wait for a search
+            return self._specialised(int(patterns), columns, embeddings), torch.full_like(patterns, n_classes)
         probabilities, is_shared = (
             columns.new_empty(n, n_classes),
             torch.ones_like(patterns, dtype=torch.bool),

@@ -14,7 +14,7 @@ from routecert.deploy.manifest import short_id
 from routecert.deploy.outages import missing_too_often
 from routecert.deploy.unguarded import NO_GUARD
 from routecert.deploy.verdicts import Column, Tally, verdict_columns
-from routecert.readers.tables import write_csv
+from routecert.readers.writing import write_columns
 from routecert.store.files import FORMAT_VERSION
 
 if TYPE_CHECKING:
@@ -49,13 +49,13 @@ def predict_files(
         header = tuple(name for name in header if not name.startswith("acquire"))
     blocks = _verdicts(bundle, blocks_of_files(files, bundle.task, reading, tally.notes), outage, tally)
 
-    def rows() -> Iterator[tuple[Any, ...]]:
+    def cells() -> Iterator[list[list[Any]]]:
         with tqdm(desc="Predicting", unit="case", delay=1, disable=None) as progress:
             for columns in blocks:
-                yield from zip(*(_cells(columns[name]) for name in header), strict=True)
+                yield [_cells(columns[name]) for name in header]
                 progress.update(len(columns["status"]))
 
-    write_csv(out, header, rows())
+    write_columns(out, header, cells())
     return tally
 
 
@@ -104,4 +104,4 @@ def _cells(column: Column) -> list[Any]:
     cells = column.astype(object)
     if column.dtype == float:
         cells[np.isnan(column)] = None
-    return list(cells)
+    return list(cells.tolist())

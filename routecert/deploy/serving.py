@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from routecert.acquire.engine import Engine, case_keys
@@ -13,7 +14,6 @@ from routecert.acquire.head_predictor import HeadPredictor
 from routecert.acquire.policies.base import Policy
 from routecert.deploy.cases import UNCOVERED_START, UNSTATED, LiveCases, Patterns, Progress, Rows, Stop
 from routecert.errors import InputError
-from routecert.networks.embedding import encode_source
 from routecert.networks.plain_values import plain_of, plain_width
 from routecert.networks.precision import full_precision
 from routecert.networks.reference import ReferenceNetwork
@@ -118,11 +118,11 @@ class _Walk:
     def __init__(self, server: Server, cases: LiveCases, progress: Progress, absent: Patterns) -> None:
         self.server, self.task, self.cases, self.progress = server, server.task, cases, progress
         self.absent, self.rows, self.wanted = absent, np.arange(len(cases)), progress.start
-        self.known = torch.zeros(len(cases), len(server.bits), server.size + server.n_values)
-        self.values: dict[str, Tensor] = {}
-        self.key = torch.zeros(len(cases), dtype=torch.int64)
+        self.known = np.zeros((len(cases), len(server.bits), server.size + server.n_values), np.float32)
+        self.values: dict[str, NDArray[np.float32]] = {}
+        self.key = np.zeros(len(cases), np.int64)
         if server.policy.reads_key:
-            self.key = case_keys(cases.case_id, server.seed)
+            self.key = case_keys(cases.case_id, server.seed).numpy()
 
     def finish(self) -> None:
         self._drop_stopped()
@@ -148,6 +148,8 @@ class _Walk:
         self._keep(lacking == 0)
 
     def _buy(self, purchases: int) -> None:
+        if not self.wanted.any():
+            return
         members = self.task.members(int(np.bitwise_or.reduce(self.wanted)))
         unreadable = {row for index in members for row in self._read(index)}
         if unreadable:
@@ -157,7 +159,7 @@ class _Walk:
             self.progress.groups[self.rows, purchases - 1] = self.wanted
         self._drop_stopped()
         for index in members:
-            if len(rows := torch.from_numpy(self._buyers(index))):
+            if len(rows := self._buyers(index)):
                 self._encode(index, rows)
 
     def _buyers(self, index: int) -> Rows:
@@ -177,38 +179,37 @@ class _Walk:
             else:
                 progress.stops.setdefault(int(rows[place]), Stop(cause, reason))
         if source.name not in self.values:
-            self.values[source.name] = torch.empty(len(self.cases), *source.format.shape)
-        self.values[source.name].numpy()[rows] = values
+            self.values[source.name] = np.empty((len(self.cases), *source.format.shape), np.float32)
+        self.values[source.name][rows] = values
         return faults
 
-    def _encode(self, index: int, rows: Tensor) -> None:
+    def _encode(self, index: int, rows: Rows) -> None:
         server, source = self.server, self.task.sources[index]
         if index in server.embedded:
             needed = (self.task.names[i] for i in self.task.members(self.task.with_prerequisites(1 << index)))
             visible = {name: self.values[name] for name in needed}
-            size = max(1, _ENCODED_FLOATS // sum(values[0].numel() for values in visible.values()))
-            for part in rows.split(size):
-                own = {name: values[part] for name, values in visible.items()}
-                self.known[part, index, : server.size] = encode_source(
-                    server.reference, self.task, index, own
-                )
+            size = max(1, _ENCODED_FLOATS // sum(values[0].size for values in visible.values()))
+            for part in (rows[first : first + size] for first in range(0, len(rows), size)):
+                own = {name: torch.from_numpy(values[part]) for name, values in visible.items()}
+                self.known[part, index, : server.size] = server.reference.encode(source.name, own).numpy()
         if server.n_values and (width := plain_width(source)):
             columns = slice(server.size, server.size + width)
-            self.known[rows, index, columns] = plain_of(source, self.values[source.name][rows])
+            self.known[rows, index, columns] = plain_of(
+                source, torch.from_numpy(self.values[source.name][rows])
+            ).numpy()
 
     def _decide(self, purchases: int) -> None:
         server, progress, rows = self.server, self.progress, self.rows
         if not progress.observed[rows].any() and not server.policy.reads_key:
-            kinds, which = np.unique(progress.available[rows], return_inverse=True)
-            self.wanted = np.array([server.first_purchase(kind) for kind in kinds.tolist()])[which]
+            self.wanted = np.array(list(map(server.first_purchase, progress.available[rows].tolist())))
             if self.wanted.all():
                 return
         observed, available, start = (
             server.masks(patterns[rows])
             for patterns in (progress.observed, progress.available, progress.start)
         )
-        own = torch.from_numpy(rows)
-        state = server.engine.state(self.known[own], observed, available, start, self.key[own], purchases)
+        known, key = torch.from_numpy(self.known[rows]), torch.from_numpy(self.key[rows])
+        state = server.engine.state(known, observed, available, start, key, purchases)
         self.wanted = server.engine.decide(server.policy, state).numpy() @ server.bits
         if (done := self.wanted == 0).any():
             served = server.engine.predictor.served(state.probabilities, observed)
@@ -219,5 +220,5 @@ class _Walk:
         if self.progress.stops:
             self._keep(~np.isin(self.rows, list(self.progress.stops)))
 
-    def _keep(self, kept: np.ndarray) -> None:
+    def _keep(self, kept: NDArray[np.bool_]) -> None:
         self.rows, self.wanted = self.rows[kept], self.wanted[kept]

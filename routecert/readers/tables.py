@@ -107,7 +107,8 @@ def _header(lines: Sequence[str], separator: str, required: Sequence[str]) -> tu
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows = [(row, reader.line_num) for row in reader if "".join(row).strip()] or [([], 0)]
     filled = [sum(bool(cell.strip()) for cell in row) for row, _ in rows]
-    named = [len(set(map(fold_name, required)) & set(map(fold_name, row))) for row, _ in rows]
+    wanted = set(map(fold_name, required))
+    named = [len(wanted and wanted & set(map(fold_name, row))) for row, _ in rows]
     # A title fills fewer cells than the rows below it, and a header may leave its first cell unnamed.
     enough = min(max(multimode(filled)), 3)
     wide = [count + (row[:1] == [""]) >= enough for count, (row, _) in zip(filled, rows, strict=True)]

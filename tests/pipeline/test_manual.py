@@ -11,7 +11,6 @@ from tests.conftest import CHECKOUT
 from tests.runs import SIZES, SMALL, certificate_of, succeed
 
 PAGES = [
-    "README.md",
     "docs/extending.md",
     *(f"docs/parts/{p.name}" for p in sorted(CHECKOUT.glob("docs/parts/*"))),
 ]

@@ -42,6 +42,10 @@ class PlanPredictor(HeadPredictor):
 
     def by_stop(self, observed: Tensor) -> Iterator[tuple[int, Tensor, Rule, Weights]]:
         patterns = to_patterns(observed)
+        if len(patterns) == 1:  # a live case, which should not wait for a search
+            here = int(patterns) if int(patterns) in self.stops else ENTRY
+            yield here, torch.zeros_like(patterns), *self.stops[here]
+            return
         at = torch.where(torch.isin(patterns, self.menu), patterns, ENTRY)
         for here in at.unique().tolist():
             yield here, (at == here).nonzero()[:, 0], *self.stops[here]
@@ -123,7 +127,8 @@ class Planner(Policy):
         for here, rows, rule, outlook in predictor.by_stop(cases.observed):
             if not len(rule.moves):
                 continue
-            own, onward = cases.take(rows), to_masks(rule.moves, cases.observed.shape[1])
+            own = cases if len(rows) == len(chosen) else cases.take(rows)
+            onward = to_masks(rule.moves, cases.observed.shape[1])
             bought = onward & ~own.observed[:, None]
             costs = bought.double() @ market.singles.costs
             allowed = ~(bought & ~own.available[:, None] | own.observed[:, None] & ~onward).any(dim=2)
