@@ -15,4 +15,12 @@ def router_of(pipeline: Pipeline, policy: PolicyOptions) -> Router:
     if needs_completions(policy):
         completion = FinishedModel.load(run.model("completion"), "completion").completion()
     reference = load_reference(run.model("reference"), pipeline.data)
-    return Router(pipeline.data, reference, completion, policy, torch.device("cpu"), progress=False)
+    return Router(
+        pipeline.data,
+        reference,
+        completion,
+        policy,
+        torch.device("cpu"),
+        progress=False,
+        guarded=policy.guard,
+    )

@@ -32,6 +32,7 @@ ROLES = ("tuning", "calibration", "evaluation")
 CONFIGS = ("ptbxl", "ptbxl_cheap", "ptbxl_no_mi_cap", "ptbxl_paper", "auto", "ptbxl_screen")
 AIMS = (1.3, 1.6, 2.15, 2.7, 3.2, 4.0)
 CUTOFFS = (0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
+PLANNED_COST = 2.42  # the paper's 2.442, less a margin for what new patients may cost
 N_BANKS = 5
 PAPER = (2.442 / 5, 1355 / 1904)
 Setting = tuple[PolicyOptions, CertificationOptions]
@@ -44,6 +45,7 @@ def settings() -> dict[str, Setting]:
     found = {name: (pipeline.policy, pipeline.certification) for name, pipeline in pipelines.items()}
     (ours, test), (paper, split) = found["ptbxl"], found["ptbxl_paper"]
     free = replace(ours, max_mean_cost=None)
+    found["auto"] = replace(found["auto"][0], max_mean_cost=PLANNED_COST), found["auto"][1]
     found["paper's routing, our test"] = paper, test
     found["stop rule, cap on misses"] = replace(ours, max_mean_cost=3), found["ptbxl_screen"][1]
     found["lead I alone"] = replace(free, name="buy_nothing"), test

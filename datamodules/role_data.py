@@ -139,7 +139,11 @@ class RoleDataModule(Configured, LightningDataModule):
             cases.hold()
         workers = self.num_workers if cases.held is None else 0
         return DataLoader(
-            cases, self.batch_size, shuffle=shuffle, num_workers=workers, collate_fn=already_collated
+            cases,
+            min(self.batch_size, len(cases)),
+            shuffle=shuffle,
+            num_workers=workers,
+            collate_fn=already_collated,
         )
 
     def train_dataloader(self) -> DataLoader[Batch]:

@@ -67,7 +67,9 @@ def export(run: RunFolder, out: Path, *, for_this_process: bool = False) -> str:
     has_new_parts = code or "bank" not in settings or is_class_path(certificate.options.kind)
     has_new_parts = has_new_parts or "encoders" in models["reference"].record["network"]
     content = {"networks": {stage: model.record["network"] for stage, model in models.items()}}
-    content |= circumstances(cases) | (_columns(run) if run.seen.exists() else {})
+    content |= circumstances(cases, with_gaps="guard" in settings) | (
+        _columns(run) if run.seen.exists() else {}
+    )
     is_format_1 = not has_new_parts and "guard" not in settings and "rules" not in certificate.to_json()
     with new_bundle(out) as folder:
         shutil.copyfile(run.certificate, folder / CERTIFICATE)
@@ -88,14 +90,14 @@ def _columns(run: RunFolder) -> dict[str, Any]:
     }
 
 
-def circumstances(cases: RoutedCases) -> dict[str, Any]:
+def circumstances(cases: RoutedCases, *, with_gaps: bool) -> dict[str, Any]:
     """What the manifest says of the cases that a certificate rests on."""
     seen, tested = cases.take(np.isin(cases.role, ("tuning", "calibration"))), cases.of_role("calibration")
     content: dict[str, Any] = {
         "always_available": int(np.bitwise_and.reduce(seen.available)),
         "can_buy": bool((seen.available != seen.start).any()),
     }
-    if "guard" in cases.policy.settings:
+    if with_gaps:
         lacking = [int((~tested.available >> index & 1).sum()) for index in range(len(cases.task.sources))]
         content["calibration_lacks"] = lacking
     return content

@@ -26,7 +26,8 @@ def blocks_of_files(
 ) -> Iterator[LiveCases]:
     is_ecg = all(source.format.kind == "ecg" for source in task.sources)
     of_arrays = [path for path in paths if path.is_file() and holds_arrays(path)]
-    if is_ecg and not of_arrays:
+    # A record's signals may lie in a MATLAB file.
+    if is_ecg and all(path.with_suffix(".hea").exists() for path in of_arrays):
         yield from blocks_of_records(paths, task, reading, notes)
         return
     for path in paths:

@@ -90,6 +90,10 @@ def _verdicts(
         for index in task.members(found & ~declared & ~coverage.always_available):
             note = f"{task.names[index]} is missing far more often than in calibration. No route avoids it."
             tally.notes[note] += int((cases.unavailable >> index & 1).sum())
+        if not (cases.at_hand | cases.unavailable).any():
+            tally.notes["No source has a value. If some should, check the names of the columns."] += len(
+                cases
+            )
         if coverage.only_warns:
             tally.notes.update(f"{doubt.partition(':')[0]}. {NO_GUARD}" for doubt in progress.doubts.values())
             if n_detours := int((cases.unavailable & ~coverage.always_available & ~declared > 0).sum()):

@@ -9,7 +9,7 @@ from routecert.networks.reference import ReferenceNetwork
 
 NO_GUARD = "This bundle was certified with no guard on its inputs. Fit a new run to get one."
 _FAR = 20  # standard deviations
-_ECG_SWING = (0.02, 10.0)  # mV
+_ECG_STEP = (0.4, 23.0)  # in mV per second
 
 
 def makeshift_guard(reference: ReferenceNetwork) -> Guard:
@@ -23,6 +23,6 @@ def makeshift_guard(reference: ReferenceNetwork) -> Guard:
             mean, scale = encoder.standardize.mean.numpy(), encoder.standardize.scale.numpy()
             limits[:, kinds == "value"] = mean + _FAR * np.array([-scale, scale])
         elif (source.format.kind, source.format.unit) == ("ecg", "mV"):
-            limits[:] = np.array(_ECG_SWING)[:, None]
+            limits[:] = np.array(_ECG_STEP)[:, None] / (source.format.sampling_rate or 100)
         low[source.name], high[source.name] = limits.tolist()
     return Guard(low, high)

@@ -123,9 +123,13 @@ class Table:
 
     def _parse(self, name: str) -> NDArray[np.float64]:
         """NaN for a missing cell, and infinity for a bad one."""
+        has_points, raw = self.dialect.decimal_in(".", self.marks) == ".", self.cells[self.spelling_of(name)]
+        if has_points and raw.type == pa.string():  # the usual column needs no cleaning
+            with suppress(pa.ArrowInvalid):
+                return _floats(raw)
         cells = pc.ascii_lower(self._trimmed(name))
         cells = pc.if_else(pc.is_in(cells, pa.array(_NO_NUMBER)), None, cells)
-        if self.dialect.decimal_in(".", self.marks) == ".":
+        if has_points:
             with suppress(pa.ArrowInvalid):
                 return _floats(cells)
         is_percent = pc.ends_with(cells, "%").fill_null(False).to_numpy()

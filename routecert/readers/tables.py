@@ -122,7 +122,7 @@ def _header(lines: Sequence[str], separator: str, required: Sequence[str]) -> tu
 def _regular_cells(lines: Sequence[str], separator: str, width: int) -> pa.Table | None:
     """The cells if each line is one full row, which Arrow reads many times faster than `csv` does."""
     text, filler, names = "".join(lines), f'{separator} \t\n"\x1a-', list(map(str, range(width)))
-    if ' "' in text or lines[-1].count('"') % 2 or not all(line.strip(filler) for line in lines):
+    if ' "' in text or lines[-1].count('"') % 2 or not all(line.lstrip(filler) for line in lines):
         return None
     with suppress(pa.ArrowInvalid):
         cells = arrow_csv.read_csv(

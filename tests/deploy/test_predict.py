@@ -54,6 +54,14 @@ def test_lacking_lead_declines_with_its_name_unless_it_is_pending(ecg, signals, 
         assert words in row[column]
 
 
+def test_record_may_be_named_by_its_matlab_file(ecg, signals, tmp_path):
+    tiny.write_record(tmp_path / "r", signals)
+    (tmp_path / "r.mat").write_bytes(bytes(24) + (tmp_path / "r.dat").read_bytes())
+    (tmp_path / "r.hea").write_text((tmp_path / "r.hea").read_text().replace("r.dat 16", "r.mat 16+24"))
+    (row,) = predicted(ecg / "bundle", tmp_path / "routes.csv", tmp_path / "r.mat")
+    assert (row["case_id"], row["status"]) == ("r", "answered")
+
+
 def test_each_bad_record_declines_alone_with_its_cause(ecg, signals, tmp_path, capsys):
     flat, folder = signals.copy(), tmp_path / "records"
     flat[6:] = 0

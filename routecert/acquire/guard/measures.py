@@ -40,17 +40,17 @@ def measures_of(source: Source) -> list[Measure]:
 
 
 def measured(source: Source, values: NDArray[np.float32]) -> NDArray[np.float32]:
-    """(n, measures) from (n, *shape): a row's own values, or each channel's swing and mean."""
+    """(n, measures) from (n, *shape): a row's own values, each channel's swing and mean, or a lead's mean step."""
     if _is_row(source):
         return values
     n_channels = source.format.shape[0] if source.format.shape[0] <= _MAX_CHANNELS else 1
     channels = values.reshape(len(values), n_channels, -1)
     with np.errstate(all="ignore"):
+        if source.format.kind == "ecg":  # artefacts would widen the range of the swings
+            steps = np.abs(np.diff(channels)).mean(axis=2)
+            return np.concatenate([steps, steps.mean(axis=1, keepdims=True)], axis=1)
         swings = np.ptp(channels, axis=2)
-        parts = [swings, swings.mean(axis=1, keepdims=True)]
-        return np.concatenate(
-            parts if source.format.kind == "ecg" else [*parts, channels.mean(axis=2)], axis=1
-        )
+        return np.concatenate([swings, swings.mean(axis=1, keepdims=True), channels.mean(axis=2)], axis=1)
 
 
 def _is_row(source: Source) -> bool:

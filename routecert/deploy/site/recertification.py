@@ -96,7 +96,7 @@ def recertify_cases(
         stored = write_named_by_hash(run.routed, routed.save)
         certificate = record(run, certify([routed], options), [stored], provenance)
         kept = {name: bundle.manifest[name] for name in ("networks", "columns") if name in bundle.manifest}
-        write_manifest(folder, kept | circumstances(routed), NEWEST_FORMAT)
+        write_manifest(folder, kept | circumstances(routed, with_gaps=True), NEWEST_FORMAT)
     ledger.add(certificate, seen)
     return certificate
 
