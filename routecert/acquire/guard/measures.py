@@ -40,7 +40,7 @@ def measures_of(source: Source) -> list[Measure]:
 
 
 def measured(source: Source, values: NDArray[np.float32]) -> NDArray[np.float32]:
-    """(n, measures) from (n, *shape): a row's own values, each channel's swing and mean, or a lead's mean step."""
+    """(n, measures) from (n, *shape): a row's values, a channel's swing and mean, or a lead's mean step."""
     if _is_row(source):
         return values
     n_channels = source.format.shape[0] if source.format.shape[0] <= _MAX_CHANNELS else 1
