@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -13,7 +12,7 @@ from routecert.networks.masks import prerequisite_masks, to_masks
 from routecert.networks.precision import full_precision
 from routecert.networks.specialists.blend import MEMBERS, REFERENCE, Blend, blend_weights, blended
 from routecert.networks.specialists.boosting import fit_boosting
-from routecert.networks.specialists.folds import HELD_OUT, Folds
+from routecert.networks.specialists.folds import Folds
 from routecert.networks.specialists.linear import fit_linear
 from routecert.networks.specialists.network import network_logits, new_networks, steps_for, train_networks
 from routecert.networks.specialists.tensors import Weights
@@ -22,7 +21,6 @@ from routecert.protocols import ReferenceModel
 _FEWEST_LEARNERS = 40  # for a specialist; a rarer pattern keeps the shared head
 _FEWEST_JUDGES = 20
 _BLEND_JUDGES = 6000
-_ENOUGH_ALONE = 1000  # tuning cases, to plan on them alone
 
 
 class Heads:
@@ -33,9 +31,6 @@ class Heads:
         self.task, self.device = cases.task, cases.label.device
         self.judged = cases.folds.judged.nonzero()[:, 0]
         self.shared = self._predicting = self._fit_shared()
-        if self._training_flatters():
-            self.cases = replace(cases, folds=replace(cases.folds, judged=cases.folds.fold == HELD_OUT))
-            self.judged = self.cases.folds.judged.nonzero()[:, 0]
         # By pattern: the stored blend, and its probabilities for the judged cases.
         self._specialists: dict[int, tuple[Weights, Tensor] | None] = {}
 
@@ -73,19 +68,6 @@ class Heads:
     @property
     def _steps(self) -> int:
         return steps_for(self.cases.folds.n_learners, 30 + 3 * len(self.task.sources), 600, 3000)
-
-    def _training_flatters(self) -> bool:
-        """Whether training cases are clearly easier than tuning cases, which are drawn like calibration's."""
-        folds, rows = self.cases.folds, self.judged
-        is_tuning = folds.fold[rows] == HELD_OUT
-        if is_tuning.all() or is_tuning.sum() < _ENOUGH_ALONE or self.cases.n_units < len(rows) / 2:
-            return False
-        doubt = 1 - self.shared_probabilities(rows, self.cases.present[rows]).gather(
-            1, folds.target[rows, None]
-        )
-        groups = doubt[is_tuning].square(), doubt[~is_tuning].square()
-        noise = sum(float(own.var()) / len(own) for own in groups) ** 0.5
-        return bool(groups[0].mean() - groups[1].mean() > 2 * noise)
 
     def _fit_shared(self) -> Weights:
         folds, random = self.cases.folds, self.generator(-1)
