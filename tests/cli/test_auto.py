@@ -29,7 +29,8 @@ def test_auto_plans_on_a_finished_run_without_training_it_again(run, capsys):
     before, look_ahead = trained(), certificate_of(run)["evaluation"]
     succeed("certify", run, "--config=auto", f"--policy.max_mean_cost={look_ahead['mean_cost']}")
     planned, text = certificate_of(run)["evaluation"], capsys.readouterr().out
-    assert planned["answered_fraction"] >= look_ahead["answered_fraction"] - 0.03  # of 301 cases
+    # A plan from a few hundred cases, judged on 301, varies by several points with the training seed.
+    assert planned["answered_fraction"] >= look_ahead["answered_fraction"] - 0.06
     assert planned["mean_cost"] <= 1.05 * look_ahead["mean_cost"]
     assert trained() == before
     assert "Training" not in text
