@@ -141,7 +141,8 @@ def test_aims_trade_answers_for_cost():
     family = router.route(fitted, ["tuning", "calibration", "evaluation"])
     free, share, cheap, nothing = (certify([cases], LABEL).evaluation for cases in family)
     assert free["answered_fraction"] > 0.95
-    assert share["answered_fraction"] == pytest.approx(0.8, abs=0.1)
+    assert fitted[1][0].settings["rule"]["forecast"][1] == pytest.approx(0.8, abs=0.03)
+    assert 0.75 < share["answered_fraction"] < free["answered_fraction"]
     assert 0 == nothing["mean_cost"] < 1 == cheap["mean_cost"] < share["mean_cost"] < free["mean_cost"] < 4
     costs, shares = zip(*fitted[1][1].frontier, strict=True)
     assert len(costs) >= 3
