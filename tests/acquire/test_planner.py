@@ -134,21 +134,17 @@ class Gauges(UnitDataModule):
         return CaseSet.from_arrays(sources, values, (x[:, 0] + 0.8 * x[:, 1] > 0).astype(int))
 
 
-@pytest.mark.xfail(reason="on this division the search starves the cheap pattern, and buys both gauges")
-def test_no_aim_saves_on_either_division_of_the_gauges():
-    ((record, _),) = untrained_router(Gauges()).tune(LABEL, [PolicyOptions("planner")])
-    assert record.settings["rule"]["forecast"][0] < 4
-
-
-def test_aims_trade_answers_for_cost():
-    router = untrained_router(Gauges(old_split=True))
+@pytest.mark.parametrize("old_split", [False, True])
+def test_aims_trade_answers_for_cost(old_split):
+    router = untrained_router(Gauges(old_split=old_split))
     aims = [{}, {"min_answered": 0.8}, {"max_mean_cost": 1}, {"max_mean_cost": 0}]
     fitted = router.tune(LABEL, [PolicyOptions("planner", **aim) for aim in aims])
     family = router.route(fitted, ["tuning", "calibration", "evaluation"])
     free, share, cheap, nothing = (certify([cases], LABEL).evaluation for cases in family)
     assert free["answered_fraction"] > 0.95
     assert share["answered_fraction"] == pytest.approx(0.8, abs=0.1)
-    assert 0 == nothing["mean_cost"] < 1 == cheap["mean_cost"] < share["mean_cost"] < free["mean_cost"] < 4
+    assert 0 == nothing["mean_cost"] < 1 == cheap["mean_cost"] < share["mean_cost"] < free["mean_cost"]
+    assert fitted[0][1].forecast[0] < 4  # both gauges cost 5
     costs, shares = zip(*fitted[1][1].frontier, strict=True)
     assert len(costs) >= 3
     assert (costs, shares) == (tuple(sorted(costs)), tuple(sorted(shares)))
@@ -169,6 +165,22 @@ def test_plan_suits_masked_starts_and_listed_patterns(masks, test):
     assert not (cases.terminal & ~cases.available | cases.start & ~cases.terminal).any()
     assert certify([cases], options).evaluation["answered_fraction"] > 0.4
     assert "patterns" not in test or set(cases.terminal) == {0b011}
+
+
+@pytest.mark.parametrize("flipped", [0, 0.15])
+def test_forecast_ignores_training_cases_that_are_easier_than_tuning_cases(flipped):
+    sizes = SIZES | {"tuning": 1000}
+
+    class Harder(Synergy):
+        def read(self):
+            cases, first = super().read(), sizes["reference"] + sizes["completion"]
+            cases.label[first:] ^= np.random.default_rng(0).random(len(cases) - first) < flipped
+            return cases
+
+    router, options = untrained_router(Harder(sizes=sizes)), replace(LABEL, alpha=0.12)
+    ((_, plan),) = router.tune(options, [PolicyOptions("best_subset", max_mean_cost=4)])
+    # All cases together would err 7.5% of the time, and promise to answer everything.
+    assert plan.forecast[1] < 0.1 if flipped else plan.forecast[1] > 0.9
 
 
 def test_too_few_targets_are_refused():

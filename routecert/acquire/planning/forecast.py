@@ -21,6 +21,7 @@ from routecert.task import Task
 NO_CELL = -1
 _PRIOR_ERRORS = 10
 _DOUBT_OF_ONE_UNIT = 5.0
+_NUDGE = 0.1  # in errors, for a slope
 _LADDER_LOSS = 0.3  # in standard errors: the real test must choose its starts beforehand
 
 
@@ -95,28 +96,31 @@ class Exam:
         ways = max(n_cells, 1) + len(self.miss_caps) if self.options.is_simultaneous else 1
         return self.options.spendable(self.options.delta) / ways
 
-    def quick_share(self, endings: Endings, caps: Tensor, level: float) -> float:
-        """Sums each case's chance that a cutoff low enough for it passes, by the normal approximation."""
-        scale, order = (
-            self.n_calibration / len(endings.cell),
-            np.argsort(-endings.confidence.numpy(), kind="stable"),
-        )
+    def quick_forecast(self, endings: Endings, caps: Tensor, level: float) -> tuple[float, Tensor]:
+        """The answered share, and by cell the answers that one more error would lose.
+
+        Sums each case's chance that a cutoff low enough for it passes, by the normal approximation.
+        """
+        scale, order = self.n_calibration / len(endings.cell), np.argsort(-endings.confidence.numpy())
         wrong = (endings.emitted != endings.target).numpy()[order]
         expected, answers = endings.error.numpy()[order], endings.answers.numpy()[order]
-        cell, chances = endings.cell.numpy()[order], np.zeros(len(order))
-        for index, cap in enumerate(caps.tolist()):
-            own = cell == index
-            # Counted errors alone would reward a plan for its luck, so expected ones smooth them.
-            counted, foreseen = (part[own & answers].sum() + _PRIOR_ERRORS for part in (wrong, expected))
-            errors = (wrong[own] + expected[own] * counted / foreseen) / 2
-            passes = _passes(errors.cumsum() * scale, np.arange(1, own.sum() + 1) * scale, cap, level)
-            chances[own] = np.maximum.accumulate(passes[::-1])[::-1]
+        cell, above_floor = endings.cell.numpy()[order], np.ones(len(order))
         for true_class, cap in self.miss_caps.items():
             misses = endings.missed(true_class).numpy()[order].cumsum() * scale
-            passes = _passes(misses, float((endings.label == true_class).sum()) * scale, cap, level)
+            passes = _passes(misses, float((endings.label == true_class).sum()) * scale, cap, level, scale)
             spared = (endings.emitted.numpy()[order] == true_class) & bool(self.options.class_alpha)
-            chances = np.minimum(chances, np.maximum(passes, spared))
-        return float(chances.mean()) * self._trust(endings)
+            above_floor = np.minimum(above_floor, np.maximum(passes, spared))
+        answered, nudges = np.zeros((2, len(caps))), np.array([[0], [_NUDGE]])
+        for index, cap in enumerate(caps.tolist()):
+            own = np.flatnonzero(cell == index)
+            # Counted errors alone would reward a plan for its luck, so expected ones smooth them.
+            counted, foreseen = (part[own[answers[own]]].sum() + _PRIOR_ERRORS for part in (wrong, expected))
+            errors = (wrong[own] + expected[own] * counted / foreseen).cumsum() * scale / 2
+            passes = _passes(errors + nudges, np.arange(1, len(own) + 1) * scale, cap, level, scale)
+            chances = np.maximum.accumulate(passes[:, ::-1], axis=1)[:, ::-1]
+            answered[:, index] = np.minimum(chances, above_floor[own]).sum(axis=1) * scale
+        share = float(answered[0].sum()) / scale / len(order) * self._trust(endings)
+        return share, torch.from_numpy(answered[0] - answered[1]).float() / _NUDGE
 
     def rehearsed_share(self, endings: Endings) -> float:
         """The real certifier, on draws of its real size."""
@@ -164,8 +168,10 @@ def deviations_for(level: float) -> float:
     return -float(special.ndtri(level))
 
 
-def _passes(errors: np.ndarray, n: np.ndarray | float, cap: float, level: float) -> np.ndarray:
+def _passes(errors: np.ndarray, n: np.ndarray | float, cap: float, level: float, scale: float) -> np.ndarray:
+    """Errors vary in calibration, and also in the planning cases, of which each stands for `scale`."""
     allowed = n * cap - (deviations_for(level) + _LADDER_LOSS) * np.sqrt(n * cap * (1 - cap)) - 0.4
     return np.asarray(
-        special.ndtr((allowed - errors) / np.sqrt(errors + 0.1)) * (n * np.log1p(-cap) <= np.log(level))
+        special.ndtr((allowed - errors) / np.sqrt((1 + scale) * errors + 0.1))
+        * (n * np.log1p(-cap) <= np.log(level))
     )

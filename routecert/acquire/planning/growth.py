@@ -11,6 +11,7 @@ from routecert.acquire.planning.stops import Stops
 MAX_MENU = 6
 LEAST_GAIN = 0.002  # in answers, for one more pattern on the menu
 _SHORTLIST = 12
+_FEW_CASES = 4000
 
 
 def ranked_plans(stops: Stops, menus: Iterable[Menu], exam: Exam, aim: Aim) -> list[Plan]:
@@ -21,7 +22,7 @@ def ranked_plans(stops: Stops, menus: Iterable[Menu], exam: Exam, aim: Aim) -> l
 def grow(
     ranker: Ranker, stops: Stops, exam: Exam, subsets: Sequence[int], fixed: Plan, aim: Aim
 ) -> list[Plan]:
-    """Ever longer menus, from the best nested pair."""
+    """Ever longer menus, from the best nested pair. Few cases may misrank it, so they add the next best."""
     patterns = [p for p in dict.fromkeys(p for subset in subsets for p in ranker.parts(subset)) if p]
     patterns = [p for p in patterns if stops[p].reachable.any()]
     paid = {p: float(stops[p].paid.mean()) for p in patterns}
@@ -42,6 +43,8 @@ def grow(
             break
         if grown:  # a pattern that helped little once seldom helps later
             patterns = [p for plan in plans[: _SHORTLIST + 1] for p in plan.menu.patterns]
+        elif len(stops) < _FEW_CASES:
+            grown += plans[1:2]
         grown.append(plans[0])
         menus = [plans[0].menu.plus(p) for p in patterns if p not in plans[0].menu.patterns]
     return grown

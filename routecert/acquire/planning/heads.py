@@ -12,7 +12,7 @@ from routecert.networks.masks import prerequisite_masks, to_masks
 from routecert.networks.precision import full_precision
 from routecert.networks.specialists.blend import MEMBERS, REFERENCE, Blend, blend_weights, blended
 from routecert.networks.specialists.boosting import fit_boosting
-from routecert.networks.specialists.folds import Folds
+from routecert.networks.specialists.folds import HELD_OUT, Folds
 from routecert.networks.specialists.linear import fit_linear
 from routecert.networks.specialists.network import network_logits, new_networks, steps_for, train_networks
 from routecert.networks.specialists.tensors import Weights
@@ -21,6 +21,7 @@ from routecert.protocols import ReferenceModel
 _FEWEST_LEARNERS = 40  # for a specialist; a rarer pattern keeps the shared head
 _FEWEST_JUDGES = 20
 _BLEND_JUDGES = 6000
+_ENOUGH_ALONE = 1000  # tuning cases, to plan on them alone
 
 
 class Heads:
@@ -51,6 +52,20 @@ class Heads:
             with full_precision(self.device):
                 self._specialists[pattern] = self._fit_specialist(pattern)
         return self._specialists[pattern]
+
+    def like_calibration(self) -> Tensor:
+        """Which judged cases to plan on: all, unless the training cases are clearly easier than tuning's."""
+        cases, rows = self.cases, self.judged
+        is_tuning = cases.folds.fold[rows] == HELD_OUT
+        everyone = torch.ones_like(is_tuning)
+        # Cases of a few units differ by more than their number suggests.
+        if (~is_tuning).sum() < 2 or is_tuning.sum() < _ENOUGH_ALONE or cases.n_units < len(rows) / 2:
+            return everyone
+        probabilities = self.shared_probabilities(rows, cases.present[rows])
+        loss = (1 - probabilities.gather(1, cases.folds.target[rows, None])).square()
+        tuning, training = loss[is_tuning], loss[~is_tuning]
+        noise = (tuning.var() / len(tuning) + training.var() / len(training)).sqrt()
+        return is_tuning if tuning.mean() - training.mean() > 2 * noise else everyone
 
     def focused(self, patterns: Sequence[int]) -> "Heads":
         """For a search alone: the same, with a shared head that has practised near these patterns."""

@@ -8,13 +8,13 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from routecert.acquire.planning.aims import Aim, LeastCost, MostAnswers, by
+from routecert.acquire.planning.aims import Aim, by
 from routecert.acquire.planning.forecast import NO_CELL, Endings, Exam, allowed_rate, deviations_for
 from routecert.acquire.planning.rule import ENTRY, Rule, best_move
 from routecert.acquire.planning.stops import Stops
 from routecert.certify.bounds import error_free_cases
 
-CAUTION = 0.4
+_CELL_MARGIN, _MISS_MARGIN = 0.2, 0.4  # in standard errors, beyond the test's own
 _TRUSTED_ANSWERS = 200  # from here, a cell's counted errors outweigh its expected ones
 _SETTLED = 8  # rounds before a cell may be given up, or a plan kept
 _LAST = 7  # rounds in which only the price of cost moves, to meet the aim closely
@@ -26,14 +26,16 @@ class Menu:
     """Terminal patterns. Unless `adaptive`, each case buys the largest one that it can, whatever it sees.
 
     A `wary` plan goes mostly by the model's opinion of a case, as its own values may only add noise.
+    An error costs at least `caution` times the answers that it is expected to lose.
     """
 
     patterns: tuple[int, ...]
     adaptive: bool = True
     wary: bool = False
+    caution: float = 1.0
 
-    def plus(self, pattern: int) -> "Menu":
-        return Menu(tuple(sorted({*self.patterns, pattern})))
+    def plus(self, *patterns: int) -> "Menu":
+        return Menu(tuple(sorted({*self.patterns, *filter(None, patterns)})))
 
     def shorter(self) -> list["Menu"]:
         """Each that lacks one pattern, and still offers a choice."""
@@ -70,8 +72,8 @@ class _Prices:
         self._step, self._direction = torch.full_like(self._step, 0.12), torch.zeros_like(self._step)
 
 
-def price(stops: Stops, menu: Menu, exam: Exam, aim: Aim, rounds: int = 24, caution: float = CAUTION) -> Plan:
-    """The best plan met while the prices settle. `caution` adds standard errors to the test's own margin."""
+def price(stops: Stops, menu: Menu, exam: Exam, aim: Aim, rounds: int = 24) -> Plan:
+    """The best plan met while the prices settle."""
     cells, caps = exam.cells(int(stops.start.mode().values), menu.patterns)
     scale, n_classes = exam.n_calibration / len(stops), len(stops.task.classes)
     errors, misses = (
@@ -81,13 +83,15 @@ def price(stops: Stops, menu: Menu, exam: Exam, aim: Aim, rounds: int = 24, caut
     costs = _Prices(torch.tensor([0.5 / aim.full_cost]), 0.005 / aim.full_cost, 1e3 / aim.full_cost)
     capped = torch.tensor(list(exam.miss_caps), dtype=torch.int64)
     sizes, alive = torch.full_like(caps, exam.n_calibration), torch.ones_like(caps, dtype=torch.bool)
-    best: Plan | None = None
+    met: list[Plan] = []
     rounds = rounds if menu.adaptive or exam.miss_caps else _SETTLED + _LAST
     for turn in range(rounds):
         level = exam.level(int(alive.sum()))
-        deviations = deviations_for(level) + caution
-        aimed = torch.maximum(allowed_rate(sizes, caps, deviations), 0.2 * caps)
-        gain = torch.cat([(1 + errors.values * aimed) * alive, torch.zeros(1)])  # the last is NO_CELL's
+        deviations = deviations_for(level)
+        aimed = torch.maximum(allowed_rate(sizes, caps, deviations + _CELL_MARGIN), 0.2 * caps)
+        # The margin grows as the root of a cell's size, so one more answer bears only half its share.
+        gain = (1 + errors.values * (aimed + caps) / 2) * alive
+        gain = torch.cat([gain, torch.zeros(1)])  # the last is NO_CELL's
         error_price = torch.cat([errors.values, torch.ones(1)])
         miss_price = torch.zeros(n_classes).index_put((capped,), misses.values)
         stakes = {p: (gain[own], error_price[own], miss_price) for p, own in cells.items()}
@@ -95,32 +99,30 @@ def price(stops: Stops, menu: Menu, exam: Exam, aim: Aim, rounds: int = 24, caut
         cost_price = float(costs.values) * menu.adaptive
         rules, moves = _work_back(stops, menu, stakes, cost_price)
         endings = _follow(stops, rules, moves, cells)
-        cost, answered = float(stops.weight @ endings.paid), 0.0
-        if turn >= max(_SETTLED, rounds - _LAST - 3) or isinstance(aim, LeastCost):
-            answered = exam.quick_share(endings, caps, level)
-            if turn >= _SETTLED and (
-                not best or aim.score(answered, cost) > aim.score(best.answered, best.cost)
-            ):
-                best = Plan(menu, rules, cost_price, answered, cost)
-        costs.adjust(torch.tensor([aim.should_save(answered, cost)]))
+        cost, answered, lost = float(stops.weight @ endings.paid), 0.0, torch.zeros_like(caps)
+        if turn >= _SETTLED or menu.adaptive:
+            answered, lost = exam.quick_forecast(endings, caps, level)
+        if turn >= _SETTLED:
+            met.append(Plan(menu, rules, cost_price, answered, cost))
+        should_save = aim.should_save(answered, cost)
+        costs.adjust(torch.tensor([should_save]))
         if turn > rounds - _LAST:
             continue
         count, risk = _risks(endings, len(caps))
-        errors.adjust((risk > aimed) & (count > 0))
-        misses.adjust(_misses_exceeded(endings, exam, scale, deviations))
+        errors.adjust(((risk > aimed) | (errors.values < menu.caution * lost)) & (count > 0))
+        misses.adjust(_misses_exceeded(endings, exam, scale, deviations + _MISS_MARGIN))
         # A cell that the first rough prices starve would never recover.
         sizes = (
             sizes + (count * scale).clamp_min(exam.n_calibration / max(len(caps), 1) * (turn < _SETTLED - 3))
         ) / 2
-        if turn >= _SETTLED:
+        if turn >= _SETTLED and not should_save:  # overspending starves the cheap cells for a while
             alive &= sizes >= 0.7 * torch.tensor([error_free_cases(cap, level) for cap in caps.tolist()])
         for prices in (errors, misses, costs) if turn == rounds - _LAST else ():
             prices.centre()
-    assert best is not None
-    return best
+    return max(met, key=by(aim))
 
 
-def spending(plan: Plan, stops: Stops, exam: Exam, aim: MostAnswers) -> Plan:
+def spending(plan: Plan, stops: Stops, exam: Exam, aim: Aim) -> Plan:
     """The same plan with its price of cost bisected to meet the aim closely, where that does no harm."""
     cells, caps = exam.cells(int(stops.start.mode().values), plan.menu.patterns)
     stakes = {here: (rule.gain, rule.error_price, rule.miss_price) for here, rule in plan.rules.items()}
@@ -129,9 +131,10 @@ def spending(plan: Plan, stops: Stops, exam: Exam, aim: MostAnswers) -> Plan:
         cost_price = math.sqrt(low * high)
         rules, moves = _work_back(stops, plan.menu, stakes, cost_price)
         endings = _follow(stops, rules, moves, cells)
-        answered, cost = exam.quick_share(endings, caps, exam.level(len(caps))), stops.weight @ endings.paid
-        tried.append(Plan(plan.menu, rules, cost_price, answered, float(cost)))
-        low, high = (cost_price, high) if cost > aim.max_cost else (low, cost_price)
+        answered, _ = exam.quick_forecast(endings, caps, exam.level(len(caps)))
+        cost = float(stops.weight @ endings.paid)
+        tried.append(Plan(plan.menu, rules, cost_price, answered, cost))
+        low, high = (cost_price, high) if aim.should_save(answered, cost) else (low, cost_price)
     return max(plan, *tried, key=by(aim))
 
 

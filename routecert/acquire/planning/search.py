@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, permutations
+from statistics import fmean
 
 import torch
 
@@ -13,14 +14,15 @@ from routecert.acquire.planning.candidates import Ranker
 from routecert.acquire.planning.forecast import Endings, Exam
 from routecert.acquire.planning.growth import LEAST_GAIN, MAX_MENU, grow, ranked_plans
 from routecert.acquire.planning.heads import Heads
-from routecert.acquire.planning.pricing import CAUTION, Menu, Plan, endings_of, price, spending
+from routecert.acquire.planning.pricing import Menu, Plan, endings_of, price, spending
 from routecert.acquire.planning.stops import Stops
 
 NEARLY = 0.005  # with no aim, this share of answers is given up for the cheapest plan
 _SEARCH_CASES = 4000
 _FINAL_CASES = 20_000
 _FIXED_FINALISTS = 2
-_MORE_CAUTION = 1.2
+_MORE_CAUTION = 1.5
+_ALIKE = 1.25  # the ratio of two plans' costs
 _JUDGED_IN_ALL = 12_000  # fewer cases are halved several times over
 
 
@@ -29,7 +31,6 @@ class Choice:
     """A menu, with what it is expected to answer and cost."""
 
     menu: Menu
-    caution: float
     answered: float
     cost: float
 
@@ -39,6 +40,8 @@ class Search:
         self.heads, self.exam, self.budget, self.task = heads, exam, budget, heads.task
         self.full_cost = self.task.full_cost or 1.0
         order = torch.randperm(len(heads.judged), generator=torch.Generator().manual_seed(heads.seed))
+        if not exam.miss_caps:  # the tuning role alone holds too few of a capped class
+            order = order[heads.like_calibration().cpu()[order]]
         self.rough = Stops(heads, order[:_SEARCH_CASES], budget, set())
         self.fine = Stops(heads, order.flip(0)[:_FINAL_CASES], budget, set())
         self.ranker, self.rough_exam = Ranker(heads, self.rough.rows), exam
@@ -49,8 +52,9 @@ class Search:
             aim: Aim = MostAnswers(max_cost, self.full_cost)
             return self._settle(self._choose(aim, aim, adaptive, []), aim)
         rough_reach, most = self._most_answers(adaptive)
-        reach = most.answered
-        aim = LeastCost(reach - NEARLY if min_answered is None else min_answered, self.full_cost)
+        # Few cases cannot tell a small loss from none.
+        nearly = most.answered - max(NEARLY, 0.5 / math.sqrt(len(self.fine)))
+        aim = LeastCost(nearly if min_answered is None else min_answered, self.full_cost)
         rough_aim = LeastCost(min(aim.min_answered, rough_reach - NEARLY), self.full_cost)
         return self._settle(self._choose(aim, rough_aim, adaptive, [most.menu]), aim)
 
@@ -92,16 +96,19 @@ class Search:
         floor = max((own for own in judged.values() if not own.menu.adaptive), key=by(aim))
         if not (plans := [own for own in judged.values() if own.menu.adaptive]):
             return floor
+        # The shared head may miss what the subset's specialist finds, and then grows no menu that has it.
+        if isinstance(aim, LeastCost) and max(own.answered for own in plans) < aim.min_answered:
+            joined = dict.fromkeys(own.menu.plus(*floor.menu.patterns) for own in plans)
+            plans += [self._judge(m, aim) for m in joined if m not in judged and len(m.patterns) <= MAX_MENU]
         # Their specialists are fitted by now, so shorter menus cost little to try.
-        plans += [
-            self._judge(m, aim) for m in max(plans, key=_by_size(aim)).menu.shorter() if m not in judged
-        ]
+        shorter, tried = max(plans, key=_by_size(aim)).menu.shorter(), {own.menu for own in plans}
+        plans += [self._judge(menu, aim) for menu in shorter if menu not in tried]
         best = max(plans, key=_by_size(aim))
         # The search has tried many menus, and the luckiest must not displace a subset that is as good.
         margin = LEAST_GAIN + 0.25 / math.sqrt(len(self.fine))
         wary = self._judge(replace(best.menu, wary=True), aim)
         best = wary if by(aim)(wary) > by(aim)(best) - margin / 2 else best
-        cautious = self._judge(best.menu, aim, _MORE_CAUTION)
+        cautious = self._judge(replace(best.menu, caution=_MORE_CAUTION), aim)
         best = cautious if by(aim)(cautious) > by(aim)(best) + margin / 2 else best
         return best if by(aim)(best) > by(aim)(floor) + margin else floor
 
@@ -159,22 +166,24 @@ class Search:
     def _grow(self, subsets: Sequence[int], fixed: Plan, aim: Aim) -> list[Plan]:
         return grow(self.ranker, self.rough, self.rough_exam, subsets, fixed, aim)
 
-    def _judge(self, menu: Menu, aim: Aim, caution: float = CAUTION) -> Choice:
+    def _judge(self, menu: Menu, aim: Aim) -> Choice:
         """With specialists and the real certifier, where each half of the cases follows the other's plan."""
         self.fine.specialised.update(menu.patterns)
         parts = []
         for shaping, judging in self._halves[: None if menu.adaptive else 2]:
-            plan = price(shaping, menu, self.exam, aim, 30, caution)
+            plan = price(shaping, menu, self.exam, aim, 30)
+            if menu.adaptive:
+                plan = spending(plan, shaping, self.exam, aim)
             parts.append((endings_of(plan, judging, self.exam), plan))
-        endings = Endings.join([own for own, _ in parts])
-        cost, answered = float(endings.paid.mean()), self.exam.rehearsed_share(endings)
+        endings, costs = Endings.join([own for own, _ in parts]), [plan.cost for _, plan in parts]
+        # Joined, unlike plans would leave cells thin that each of them fills or avoids.
+        judged = [own for own, _ in parts] if max(costs) > _ALIKE * min(costs) else [endings]
+        cost, answered = float(endings.paid.mean()), fmean(map(self.exam.rehearsed_share, judged))
         # The final prices will meet the aim, so a chance excess or saving is traded at the going rate.
-        planned, rate = (
-            sum(getattr(plan, name) for _, plan in parts) / len(parts) for name in ("cost", "cost_price")
-        )
+        planned, rate = fmean(costs), fmean(plan.cost_price for _, plan in parts)
         if isinstance(aim, MostAnswers):
             cost, answered = planned, answered + rate * min(planned - cost, 0.03 * planned)
-        return Choice(menu, caution, min(max(answered, 0), 1), cost)
+        return Choice(menu, min(max(answered, 0), 1), cost)
 
     @cached_property
     def _halves(self) -> list[tuple[Stops, ...]]:
@@ -186,19 +195,20 @@ class Search:
 
     def _settle(self, choice: Choice, aim: Aim) -> tuple[Plan, Choice]:
         """Price the chosen menu on all the cases."""
-        if isinstance(aim, LeastCost) and choice.menu.adaptive:
+        if isinstance(aim, LeastCost):
             wanted = aim.min_answered
-            for _ in range(2):  # the quick forecast is a little hopeful
-                aim = replace(aim, min_answered=min(aim.min_answered + wanted - choice.answered, 1))
-                choice = self._judge(choice.menu, aim, choice.caution)
-        plan = price(self.fine, choice.menu, self.exam, aim, 40, choice.caution)
-        if isinstance(aim, MostAnswers) and choice.menu.adaptive:
+            for _ in range(2):  # the quick forecast can be hopeful
+                if choice.menu.adaptive and choice.answered < wanted:
+                    aim = replace(aim, min_answered=min(aim.min_answered + wanted - choice.answered, 1))
+                    choice = self._judge(choice.menu, aim)
+        plan = price(self.fine, choice.menu, self.exam, aim, 40)
+        if isinstance(aim, MostAnswers):
             # Few cases measure the mean cost poorly, so leave room for that.
             paid = endings_of(plan, self.fine, self.exam).paid
-            room = (
-                float(paid.std(correction=0) * self.fine.weight.square().sum().sqrt()) - 0.01 * aim.max_cost
-            )
-            plan = spending(plan, self.fine, self.exam, replace(aim, max_cost=aim.max_cost - max(room, 0)))
+            doubt = float(paid.std(correction=0) * self.fine.weight.square().sum().sqrt())
+            aim = replace(aim, max_cost=aim.max_cost - max(doubt - 0.01 * aim.max_cost, 0))
+        if choice.menu.adaptive:
+            plan = spending(plan, self.fine, self.exam, aim)
         return plan, replace(choice, cost=plan.cost)
 
 

@@ -21,7 +21,7 @@ MEMBERS: dict[str, Callable[[Mapping[str, Tensor], Tensor, slice], Tensor]] = {
 }
 REFERENCE = "reference"  # the reference head, which the blend does not store
 _FLOOR = -12.0  # no member may veto a class
-_LEAST_GAIN = 0.002  # in nats per case, for a member to be worth running
+_LEAST_GAIN = 0.0005  # in nats per case, for a member to be worth running
 
 
 def blend_weights(predictions: Mapping[str, Tensor], target: Tensor) -> dict[str, float]:
