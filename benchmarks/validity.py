@@ -145,6 +145,7 @@ METHODS = (
     method("Risk, pointwise"),
     method("Risk, simultaneous", **_ALL),
     method("Risk, no tuning cases", certifier(roles=("calibration",))),
+    method("Risk, confidence weighed", confidence_weight=300),
     method("Risk, split, pointwise", test="split"),
     method("Risk, split, simultaneous", test="split", **_ALL),
     method("Risk, coarsened", cells="n_missing"),

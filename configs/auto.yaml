@@ -8,3 +8,4 @@ certification:
   per_unit: auto
   delta_shares: by_size
   bill_delta: 0.05
+  confidence_weight: 300

@@ -69,6 +69,8 @@ class CertificationOptions(Stored):
             chance that either bound is false. It adds to `delta`.
         cost_limit: For the bill of a table, the most that one case can cost.
         init_args: The options of your own certifier.
+        confidence_weight: How many tuning cases the model's own confidence is worth when the `tuned_start`
+            test places its starts. It helps where tuning cases are few, and has no bearing on validity.
     """
 
     # A stored option that this release does not know must not be dropped.
@@ -103,6 +105,7 @@ class CertificationOptions(Stored):
     prevalence: dict[str, Share] = field(default_factory=dict)
     bill_delta: Share | None = None
     cost_limit: NotNegative | None = None
+    confidence_weight: Whole = 0
 
     def __post_init__(self) -> None:
         for name in BY_CLASS:  # YAML reads the class name 1 as a number

@@ -12,7 +12,7 @@ from routecert.certify.options import CertificationOptions
 from routecert.parts import find_class, is_class_path, make_module
 from routecert.task import Task
 
-_OWN_OPTIONS = ("n_starts", "split_fraction", "a_min")
+_OWN_OPTIONS = ("n_starts", "confidence_weight", "split_fraction", "a_min")
 CERTIFIERS: dict[str, type[Certifier]] = {"risk": Risk, "cov": Cov}
 _CELL_RULES = {
     "pattern": cells.CellRule,

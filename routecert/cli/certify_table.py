@@ -1,6 +1,5 @@
 """`routecert certify-table`: certify cases that the user's own system routed."""
 
-import argparse
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from routecert.certify.case_table import OPTIONAL_COLUMNS, REQUIRED_COLUMNS, Cas
 from routecert.certify.options import BY_CLASS
 from routecert.certify.table_checks import check_correct
 from routecert.certify.tabular import certify_tables, store
-from routecert.cli.parsing import CommandParser, add_dialect_options, dialect_of
+from routecert.cli.parsing import CommandParser, add_dialect_options, dialect_of, named_number, pair
 from routecert.errors import InputError
 from routecert.readers.dialect import Dialect
 from routecert.readers.names import GAPS, identity
@@ -71,21 +70,6 @@ def _identities(names: list[str]) -> list[str]:
     return [known[name] for name in names]
 
 
-def _pair(text: str) -> tuple[str, str]:
-    name, _, value = text.rpartition("=")
-    if not name or not value:
-        raise argparse.ArgumentTypeError(f"{text!r} is not two parts joined by =")
-    return name, value
-
-
-def _cap(text: str) -> tuple[str, float]:
-    name, value = _pair(text)
-    try:
-        return name, float(value)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{value!r} in {text!r} is not a number") from None
-
-
 def _parser() -> CommandParser:
     parser, defaults = CommandParser("certify-table"), CertificationOptions()
     add = parser.add_argument
@@ -115,20 +99,35 @@ def _parser() -> CommandParser:
         help="where units have several cases, test a random one of each, all by betting on units, or "
         "whichever answers more on the tuning table",
     )
+    add("--confidence_weight", type=int, default=0, help="the tuning cases that its confidence is worth (0)")
     add("--looks", type=int, default=1, help="the times that you may add cases and certify in --out (1)")
     add("--bill_delta", type=float, help="bound the mean cost and answered share, false with this chance")
     add("--cost_limit", type=float, help="for the bill, the most that one case can cost")
     several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
     add("--patterns", metavar="NAME", help="the only patterns that may answer", **several)
-    add("--class_alpha", type=_cap, metavar="CLASS=CAP", help="caps on errors by predicted class", **several)
-    add("--miss_cap", type=_cap, metavar="CLASS=CAP", help="caps on a true class answered wrongly", **several)
     add(
-        "--prevalence", type=_cap, metavar="CLASS=SHARE", help="true classes' shares in deployment", **several
+        "--class_alpha",
+        type=named_number,
+        metavar="CLASS=CAP",
+        help="caps on errors by predicted class",
+        **several,
+    )
+    add(
+        "--miss_cap",
+        type=named_number,
+        metavar="CLASS=CAP",
+        help="caps on a true class answered wrongly",
+        **several,
+    )
+    add(
+        "--prevalence",
+        type=named_number,
+        metavar="CLASS=SHARE",
+        help="true classes' shares in deployment",
+        **several,
     )
     grouping = parser.add_mutually_exclusive_group().add_argument
-    grouping(
-        "--cell", type=_pair, metavar="PATTERN=CELL", help="certify cells of patterns instead", **several
-    )
+    grouping("--cell", type=pair, metavar="PATTERN=CELL", help="certify cells of patterns instead", **several)
     grouping("--baseline", choices=("pooled", "global_cutoff"), help="a design with no guarantee per pattern")
     add("--seed", type=int, default=defaults.seed, help="seeds any division of the cases (%(default)s)")
     add_dialect_options(parser)

@@ -30,6 +30,22 @@ class CommandParser(argparse.ArgumentParser):
         raise InputError(f"{message}. `{self.prog} --help` lists the options.")
 
 
+def pair(text: str, at_first: bool = False) -> tuple[str, str]:
+    """Split at the last =, as a name may hold one. With `at_first`, the value may."""
+    name, _, value = text.partition("=") if at_first else text.rpartition("=")
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f"{text!r} is not two parts joined by =")
+    return name, value
+
+
+def named_number(text: str) -> tuple[str, float]:
+    name, value = pair(text)
+    try:
+        return name, float(value)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{value!r} in {text!r} is not a number") from None
+
+
 def add_dialect_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("how a table was saved, where the file leaves doubt")
     for name, text in _DIALECT_OPTIONS.items():

@@ -1,10 +1,11 @@
 """`routecert recertify`: certify a bundle anew on a site's own labelled cases."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from routecert.cli.parsing import CommandParser, add_dialect_options, dialect_of
+from routecert.cli.parsing import CommandParser, add_dialect_options, dialect_of, named_number, pair
 from routecert.report.terminal import print_certificate, print_line
 
 _BY_NAME = ("costs", "class_alpha", "miss_cap", "prevalence", "dx")
@@ -28,21 +29,6 @@ def main(args: list[str]) -> int:
     return 0
 
 
-def _pair(text: str) -> tuple[str, str]:
-    name, _, value = text.partition("=")
-    if not name or not value:
-        raise argparse.ArgumentTypeError(f"{text!r} is not two parts joined by =")
-    return name, value
-
-
-def _numbered(text: str) -> tuple[str, float]:
-    name, _, value = text.rpartition("=")
-    try:
-        return name, float(value)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a name and a number joined by =") from None
-
-
 def _parser() -> CommandParser:
     parser = CommandParser("recertify")
     several: dict[str, Any] = {"action": "extend", "nargs": "+"}
@@ -61,7 +47,13 @@ def _parser() -> CommandParser:
     add("--unit_column", help="the patient or other unit (default: the training file's)")
     add("--id_column", help="the case ids (default: the row's number)")
     add("--labels", type=Path, help="for WFDB records: a table with the columns case_id and label")
-    add("--dx", type=_pair, metavar="CODE=CLASS", help="or classes by #Dx: code, and other=CLASS", **several)
+    add(
+        "--dx",
+        type=partial(pair, at_first=True),
+        metavar="CODE=CLASS",
+        help="or classes by #Dx: code, and other=CLASS",
+        **several,
+    )
     add(
         "--identical_rows", choices=("one_unit", "separate"), help="with no units: copies, or different cases"
     )
@@ -71,10 +63,10 @@ def _parser() -> CommandParser:
     ).add_argument
     add("--alpha", type=float, help="the cap on errors among answers")
     add("--delta", type=float, help="the chance of a false certificate")
-    add("--class_alpha", type=_numbered, metavar="CLASS=CAP", help="caps by answered class", **several)
+    add("--class_alpha", type=named_number, metavar="CLASS=CAP", help="caps by answered class", **several)
     add(
         "--miss_cap",
-        type=_numbered,
+        type=named_number,
         metavar="CLASS=CAP",
         help="caps on a true class answered wrongly",
         **several,
@@ -82,11 +74,17 @@ def _parser() -> CommandParser:
     add("--scope", choices=("pointwise", "simultaneous"), help="for each pattern, or for all at once")
     add("--per_unit", choices=("one", "all", "auto"), help="test one case of each unit, or all of them")
     add("--looks", type=int, help="how often you may add cases and try again, declared before the first time")
-    add("--prevalence", type=_numbered, metavar="CLASS=SHARE", help="the classes' mix in service", **several)
+    add(
+        "--prevalence",
+        type=named_number,
+        metavar="CLASS=SHARE",
+        help="the classes' mix in service",
+        **several,
+    )
     add("--bill_delta", type=float, help="also bound cost and answers, on 15%% of the cases, with this δ")
     add("--seed", type=int, help="seeds the division of the cases")
     add = parser.add_argument_group("the plan, which any of these or a new cap makes again").add_argument
-    add("--costs", type=_numbered, metavar="SOURCE=COST", help="new prices", **several)
+    add("--costs", type=named_number, metavar="SOURCE=COST", help="new prices", **several)
     add("--max_mean_cost", type=float, help="aim at the most answers within this mean cost")
     add("--min_answered", type=float, help="aim at the least cost that answers this share")
     add("--budget", type=float, help="the most that one case may pay")

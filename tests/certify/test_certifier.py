@@ -317,6 +317,7 @@ def test_repeated_units_are_allowed_for_those_units_only():
         {"kind": "riks"},
         {"class_alpha": {"sick": float("nan")}},
         {"n_starts": 0},
+        {"confidence_weight": -1},
         {"seed": -1},
         {"family": "kfold", "folds": 1},
         {"family": "select", "max_cost": float("nan")},

@@ -61,6 +61,22 @@ def test_false_passes_stay_within_delta_when_every_cutoff_is_just_too_risky(guid
     assert 40 < false_passes < stats.binom.isf(1e-3, repeats, 0.1)
 
 
+@pytest.mark.parametrize("overconfidence", [1, 3])
+def test_confidence_helps_to_place_the_starts_where_tuning_cases_are_few(overconfidence):
+    rng, answered = np.random.default_rng(3), {0: [], 300: []}
+
+    def drawn(n):
+        error = rng.random(n) ** 4 / 2
+        return Sample(1 - error / overconfidence, rng.random(n) < error)
+
+    for _ in range(300):
+        guide, sample = drawn(30), drawn(100)
+        for weight, shares in answered.items():
+            rungs = climb(tuned_ladder(guide, 100, 0.1, 0.1, 3, confidence_weight=weight), sample, 0.1, 0.1)
+            shares.append(max((rung.n_answered / 100 for rung in rungs if rung.passed), default=0))
+    assert np.mean(answered[300]) > np.mean(answered[0]) + 0.02
+
+
 def test_several_starts_rescue_a_pattern_whose_tuning_cases_flatter_it():
     rng, answered = np.random.default_rng(2), {1: [], 3: []}
     for _ in range(20):

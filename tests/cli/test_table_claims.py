@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,21 @@ def cases(n, seed=0, digits=12, **columns):
 def saved(frame, name="cases.csv"):
     frame.to_csv(name, index=False)
     return name
+
+
+def test_confidence_rescues_a_table_whose_few_tuning_cases_were_lucky():
+    rng, error = np.random.default_rng(0), np.linspace(0, 0.7, 400) ** 2
+    table = pd.DataFrame({"pattern": "p", "confidence": 1 - error, "correct": rng.random(400) > error})
+    lucky = table[::13].assign(
+        confidence=lambda own: own.confidence - 1e-3, correct=lambda own: own.index < 390
+    )
+    flags = ["certify-table", saved(table), "--tuning", saved(lucky, "tuning.csv")]
+    assert routecert(*flags, "--out", "plain") == 0
+    assert routecert(*flags, "--out", "weighed", "--confidence_weight", "300") == 0
+    plain, weighed = (certificate_of(Path(name))["calibration"] for name in ("plain", "weighed"))
+    assert plain["answered_fraction"] == 0
+    assert weighed["answered_fraction"] > 0.4
+    assert routecert("verify", "weighed") == 0
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,13 @@ def test_plan_is_blind_to_the_cases_that_test_it_and_to_their_order(bundle, tmp_
     changed = SITE.assign(y=SITE.y.mask(SITE.patient.isin(tested), 3 - SITE.y))[::-1]
     second = recertify(bundle, changed, tmp_path / "second", id_column="patient", alpha=0.15)
     assert second.policy == first.policy != Bundle.load(bundle).certificate.policy
-    assert first.calibration["answered_fraction"] > 0.2 > second.calibration["answered_fraction"]
+    # The changed labels did reach the test, which then certifies nothing.
+    assert first.calibration["answered_fraction"] > second.calibration["answered_fraction"] == 0
+
+
+def test_site_does_not_inherit_trust_in_the_confidences(bundle, tmp_path):
+    assert Bundle.load(bundle).certificate.options.confidence_weight > 0
+    assert recertify(bundle, SITE, tmp_path / "new").options.confidence_weight == 0
 
 
 def test_tries_and_looks_are_counted_across_new_bundles(bundle, tmp_path):

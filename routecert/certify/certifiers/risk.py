@@ -13,7 +13,7 @@ from routecert.certify.procedures.ladders import (
     ranked_ladder,
     tuned_ladder,
 )
-from routecert.ranges import Share
+from routecert.ranges import Share, Whole
 
 _FEWEST_GUIDES = 15  # fewer tuning cases say too little about a cell
 _SELF_GUIDED_FROM = 200  # from here, an unguided cell does better by giving up some cases as guides
@@ -25,6 +25,7 @@ class Risk(Certifier):
 
     name = "risk"
     n_starts: StartCount = 3
+    confidence_weight: Whole = 0
 
     def certify_cell(self, cell: CellEvidence) -> PatternEntry:
         if not self.tests_once and len(cell.cases) < min(
@@ -51,7 +52,10 @@ class Risk(Certifier):
             if len(tested) < _SELF_GUIDED_FROM:
                 return ranked_ladder(tested, alpha, cell.level), tested, share
             guide, tested, share = _divided(cell, _SELF_GUIDING_SHARE)
-        return tuned_ladder(guide, len(tested), alpha, cell.level, self.n_starts, cell.floors), tested, share
+        ladder = tuned_ladder(
+            guide, len(tested), alpha, cell.level, self.n_starts, cell.floors, self.confidence_weight
+        )
+        return ladder, tested, share
 
 
 class SplitRisk(Risk):

@@ -23,6 +23,7 @@ _LEAST_GAIN = 0.001  # in the answered share, for one more start
 DRAWS = 96
 _PRIOR_CASES = 4.0
 _PRIOR_ERROR = 0.25
+_TRUSTED_ERRORS = 10.0  # as many counted errors weigh as much as the confidences, for the overall rate
 # In each draw, calibration's odds of an error over the guide's. Guide cases may flatter a model that was
 # tuned on them, so a few draws are much worse, and those are what a further, stricter start is for.
 DRIFT = np.append(np.geomspace(0.75, 1.2, DRAWS - 12), np.geomspace(1.3, 3, 12))
@@ -119,13 +120,23 @@ def ranked_ladder(sample: Sample, alpha: float, level: float) -> Ladder:
 
 
 def tuned_ladder(
-    guide: Sample, n: int, alpha: float, level: float, n_starts: int, floors: FloorDraws | None = None
+    guide: Sample,
+    n: int,
+    alpha: float,
+    level: float,
+    n_starts: int,
+    floors: FloorDraws | None = None,
+    confidence_weight: int = 0,
 ) -> Ladder:
-    """Place the starts where simulated samples of `n` cases end up answering the most."""
+    """Place the starts where simulated samples of `n` cases end up answering the most.
+
+    The errors that the confidences foretell count as `confidence_weight` more guide cases.
+    """
     if n < error_free_cases(alpha, level) or not len(guide):
         return Ladder.single(0.0)
     cutoffs = grid(guide, n)
-    return place_starts(cutoffs, *_simulate(guide, cutoffs, n, alpha, floors), level, n_starts)
+    simulated = _simulate(guide, cutoffs, n, alpha, floors, confidence_weight)
+    return place_starts(cutoffs, *simulated, level, n_starts)
 
 
 def place_starts(
@@ -188,7 +199,12 @@ def grid(guide: Sample, n: int) -> NDArray[np.float64]:
 
 
 def _simulate(
-    guide: Sample, cutoffs: NDArray[np.float64], n: int, alpha: float, floors: FloorDraws | None
+    guide: Sample,
+    cutoffs: NDArray[np.float64],
+    n: int,
+    alpha: float,
+    floors: FloorDraws | None,
+    confidence_weight: int = 0,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """For each simulated sample and rung: its p-value, and what it answers."""
     errors, answers = guide.counts(cutoffs)
@@ -198,6 +214,9 @@ def _simulate(
     random = np.random.RandomState(np.random.PCG64(0))
     prior = _PRIOR_CASES * mass
     shapes = [new_errors + prior * _PRIOR_ERROR, new_answers - new_errors + prior * (1 - _PRIOR_ERROR)]
+    if confidence_weight:
+        foretold = _foretold_errors(guide, cutoffs) * confidence_weight / len(guide)
+        shapes = [shapes[0] + foretold, shapes[1] + mass * confidence_weight - foretold]
     wrong, right = random.standard_gamma(np.array(shapes)[:, None], (2, DRAWS, len(cutoffs)))
     wrong *= DRIFT[:, None]
     drawn = random.multinomial(n, np.append(mass, 0), DRAWS)[:, :-1]
@@ -207,6 +226,14 @@ def _simulate(
     if floors is not None:
         worth = worth * (cutoffs >= floors(random, DRAWS)[:, None])
     return p_values, worth
+
+
+def _foretold_errors(guide: Sample, cutoffs: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The errors that each rung would add by its confidences, scaled towards the number counted."""
+    doubt = (1 - guide.confidence).clip(0, 1)
+    doubt = np.minimum(doubt * (guide.wrong.sum() + _TRUSTED_ERRORS) / (doubt.sum() + _TRUSTED_ERRORS), 1)
+    rung = np.searchsorted(-cutoffs, -guide.confidence)
+    return np.bincount(rung, doubt, len(cutoffs))[: len(cutoffs)].astype(np.float64)
 
 
 def _in_parts(

@@ -33,8 +33,12 @@ from routecert.splits import Population, Role, first_repeat
 from routecert.store.files import NEWEST_FORMAT, hash_json, write_named_by_hash
 from routecert.task import Task
 
-# They chose the old policy, or rest on roles that a site does not have.
-_NOT_INHERITED = ("family", "max_cost", "min_answered", "audit_cap", "prevalence", "looks", "bill_delta")
+# They chose the old policy, rest on roles that a site lacks, or trust confidences that may be wrong there.
+_NOT_INHERITED = (
+    *("family", "max_cost", "min_answered"),
+    *("audit_cap", "prevalence", "looks", "bill_delta"),
+    "confidence_weight",
+)
 _BILL_SHARE = 0.15
 _FEWEST_TO_PLAN_ON = 50
 
