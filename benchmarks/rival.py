@@ -96,7 +96,8 @@ class Rival:
             ((subset, kind) for subset in dict.fromkeys(subsets) for kind in (boosting, logistic)),
             key=lambda pair: self.fitted(*pair)[1],
         )
-        self.probabilities = self.fitted(self.subset, self.kind)[0].predict_proba(self._columns(self.subset))
+        model = self.fitted(self.subset, self.kind)[0]
+        self.probabilities = self._of_all_classes(model, model.predict_proba(self._columns(self.subset)))
 
     def cost(self, subset: int, rows: np.ndarray) -> float:
         patterns, counts = np.unique(self.rows.present[rows] & subset, return_counts=True)
@@ -113,8 +114,8 @@ class Rival:
             "prediction": names[prediction],
         }
         tuning, calibration, evaluation = ({k: v[role == r] for k, v in table.items()} for r in ROLES[2:])
-        caps = {name: getattr(options, name) for name in ("alpha", "delta", "class_alpha")}
-        certificate = certify_table(**calibration, tuning=tuning, **caps)
+        same = ("alpha", "delta", "class_alpha", "confidence_weight")
+        certificate = certify_table(**calibration, tuning=tuning, **{n: getattr(options, n) for n in same})
         cutoffs = list(map(cache(certificate.cutoff), evaluation["pattern"], evaluation["prediction"]))
         return float(np.mean(evaluation["confidence"] >= cutoffs))
 
@@ -133,9 +134,12 @@ class Rival:
                 kind(len(rows)), columns[rows], label[rows], cv=folds, method="predict_proba"
             )
             predicted, judged = np.concatenate([predicted, crossed]), np.concatenate([judged, rows])
-        return model, float(
-            np.square(predicted - np.eye(predicted.shape[1])[label[judged]]).sum(axis=1).mean()
-        )
+        misses = self._of_all_classes(model, predicted) - np.eye(len(self.task.classes))[label[judged]]
+        return model, float(np.square(misses).sum(axis=1).mean())
+
+    def _of_all_classes(self, model, probabilities: np.ndarray) -> np.ndarray:
+        """A model has no column for a rare class that its cases lacked."""
+        return probabilities @ np.eye(len(self.task.classes))[model.classes_]
 
     def _screen(self, kind) -> list[int]:
         """The fullest subsets within the cost: all if few, and otherwise by forward steps and swaps."""

@@ -3,6 +3,7 @@
     python benchmarks/suite.py DATA WORK [--fashion DIR] [--sets letter adult] [--splits 0 1 2] [--jobs 2]
 
 DATA holds tables/NAME.csv with its NAME.yaml, thyroid/ and activities/. DIR holds Fashion-MNIST's IDX files.
+`--sets further` takes the eight tables that further_tables.py has written to DATA.
 Runs and their figures are kept in WORK, so a stopped benchmark goes on where it was.
 """
 
@@ -33,6 +34,18 @@ from routecert.study.resplits import redrawn_roles, resplit  # noqa: E402
 
 MEAN_COSTS = {"letter": 5, "fashion": 3, "digits": 2, "cancer": 2, "adult": 5, "icu": 5}
 MEAN_COSTS |= {"thyroid": 40, "activities": 2.5}
+# Written by further_tables.py.
+FURTHER = {
+    "satellite": 2,
+    "spam": 3,
+    "dna": 2,
+    "shuttle": 2,
+    "vehicle": 5,
+    "pima": 3,
+    "income": 4,
+    "soybean": 3,
+}
+MEAN_COSTS |= FURTHER
 N_RESPLITS = 20
 FASHION_IMAGES = 30_000
 
@@ -129,7 +142,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
-    parser.add_argument("--sets", nargs="+", choices=list(MEAN_COSTS), default=list(MEAN_COSTS))
+    main_sets = [name for name in MEAN_COSTS if name not in FURTHER]
+    parser.add_argument("--sets", nargs="+", choices=[*MEAN_COSTS, "further"], default=main_sets)
     parser.add_argument("--splits", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, which share the cores")
     options = parser.parse_args()
@@ -140,7 +154,8 @@ def main() -> None:
                 f"{options.fashion} is missing. Install Debian's dataset-fashion-mnist, or give --fashion."
             )
         write_fashion(options.fashion, options.work)
-    jobs = [(name, split, options) for name in options.sets for split in options.splits]
+    names = [name for given in options.sets for name in (FURTHER if given == "further" else [given])]
+    jobs = [(name, split, options) for name in names for split in options.splits]
     # A new worker for each run, as a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(options.jobs, get_context("spawn"), max_tasks_per_child=1) as pool:
         print_table(list(pool.map(measure, *zip(*jobs, strict=True))))
