@@ -43,9 +43,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--ptbxl", type=Path)
     options = parser.parse_args()
-    names = [
-        name for name in suite.MEAN_COSTS if name != "fashion" or (options.work / "fashion.yaml").exists()
-    ]
+    names = [name for name in suite.MAIN if name != "fashion" or (options.work / "fashion.yaml").exists()]
     sets = {name: [suite.arguments(name, split, options) for split in range(3)] for name in names}
     if options.ptbxl:
         sets["PTB-XL"] = [["--config=ptbxl", f"--data.data_dir={options.ptbxl}"]]

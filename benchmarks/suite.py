@@ -32,8 +32,8 @@ from routecert.cli.configuration import Configuration  # noqa: E402
 from routecert.run_folder import RunFolder  # noqa: E402
 from routecert.study.resplits import redrawn_roles, resplit  # noqa: E402
 
-MEAN_COSTS = {"letter": 5, "fashion": 3, "digits": 2, "cancer": 2, "adult": 5, "icu": 5}
-MEAN_COSTS |= {"thyroid": 40, "activities": 2.5}
+MAIN = {"letter": 5, "fashion": 3, "digits": 2, "cancer": 2, "adult": 5, "icu": 5}
+MAIN |= {"thyroid": 40, "activities": 2.5}
 # Written by further_tables.py.
 FURTHER = {
     "satellite": 2,
@@ -45,7 +45,7 @@ FURTHER = {
     "income": 4,
     "soybean": 3,
 }
-MEAN_COSTS |= FURTHER
+MEAN_COSTS = MAIN | FURTHER
 N_RESPLITS = 20
 FASHION_IMAGES = 30_000
 
@@ -142,8 +142,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
-    main_sets = [name for name in MEAN_COSTS if name not in FURTHER]
-    parser.add_argument("--sets", nargs="+", choices=[*MEAN_COSTS, "further"], default=main_sets)
+    parser.add_argument("--sets", nargs="+", choices=[*MEAN_COSTS, "further"], default=list(MAIN))
     parser.add_argument("--splits", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, which share the cores")
     options = parser.parse_args()
