@@ -99,7 +99,12 @@ def _parser() -> CommandParser:
         help="where units have several cases, test a random one of each, all by betting on units, or "
         "whichever answers more on the tuning table",
     )
-    add("--confidence_weight", type=int, default=0, help="the tuning cases that its confidence is worth (0)")
+    add(
+        "--confidence_weight",
+        type=int,
+        default=defaults.confidence_weight,
+        help="the tuning cases that its confidence is worth (%(default)s)",
+    )
     add("--looks", type=int, default=1, help="the times that you may add cases and certify in --out (1)")
     add("--bill_delta", type=float, help="bound the mean cost and answered share, false with this chance")
     add("--cost_limit", type=float, help="for the bill, the most that one case can cost")
