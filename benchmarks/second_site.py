@@ -21,8 +21,8 @@ from scipy import signal, stats
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from routecert.data.live import Reading
 from routecert.deploy import Bundle, Monitor, recertify
-from routecert.deploy.cases import Reading
 from routecert.deploy.predict import predict_files
 from routecert.errors import InputError
 from routecert.networks.reference import ReferenceNetwork

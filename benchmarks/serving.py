@@ -25,8 +25,8 @@ sys.path.insert(0, str(CHECKOUT))
 
 from routecert import Run  # noqa: E402
 from routecert.cli.configuration import Configuration  # noqa: E402
+from routecert.data.live import Reading  # noqa: E402
 from routecert.deploy import Acquire, Bundle  # noqa: E402
-from routecert.deploy.cases import Reading  # noqa: E402
 from routecert.deploy.predict import predict_files  # noqa: E402
 from routecert.networks.embedding import embed  # noqa: E402
 from routecert.protocols import Batch  # noqa: E402

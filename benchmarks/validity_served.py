@@ -21,9 +21,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from routecert import Pipeline
 from routecert.acquire import PolicyOptions
 from routecert.certify import CertificationOptions
+from routecert.data.live import Reading
 from routecert.datamodules import OwnData
 from routecert.deploy import Bundle, Monitor
-from routecert.deploy.cases import Reading
 from routecert.deploy.predict import predict_files
 
 ALPHA = DELTA = 0.1

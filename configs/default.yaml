@@ -1,3 +1,5 @@
-# The simulated benchmark: five sensors and four classes. `fit` with no config runs the same.
+# The simulated benchmark: five sensors and four classes. `fit` runs it when no config or data set is named.
 data:
   class_path: Simulated
+policy:
+  name: look_ahead

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from routecert.pipeline import Pipeline, Run
     from routecert.pipeline.from_frame import fit
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Pipeline", "Run", "fit"]
 __getattr__ = imported_on_use(
     Pipeline="routecert.pipeline", Run="routecert.pipeline", fit="routecert.pipeline.from_frame"

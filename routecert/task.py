@@ -31,6 +31,8 @@ class SourceFormat:
             holds a value's position in that list, and -1 for any other value.
         sampling_rate: Samples per second, where known.
         unit: The physical unit, where known.
+        gaps: None where the source is either whole or absent. Otherwise a blank cell is NaN in a source that
+            is present, and these are the positions of the columns that had blanks in training.
     """
 
     kind: str = "vector"
@@ -39,6 +41,7 @@ class SourceFormat:
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     sampling_rate: float | None = None
     unit: str | None = None
+    gaps: tuple[int, ...] | None = None
 
     def code_of(self, column: str, text: str) -> int:
         """A category's position, however it is spelt, or -1 for one that the models do not know."""

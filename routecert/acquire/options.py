@@ -46,7 +46,7 @@ class PolicyOptions(Stored):
         init_args: The options of your own policy.
     """
 
-    name: str = "look_ahead"
+    name: str = "planner"
     budget: NotNegative | None = None
     completions: Annotated[int, Range(ge=2)] = 16
     hypotheticals: Count = 8

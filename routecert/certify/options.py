@@ -78,9 +78,9 @@ class CertificationOptions(Stored):
 
     alpha: Share = 0.1
     delta: Share = 0.1
-    target: Literal["reference", "label"] = "reference"
+    target: Literal["reference", "label"] = "label"
     kind: str = "risk"
-    scope: Literal["pointwise", "simultaneous"] = "pointwise"
+    scope: Literal["pointwise", "simultaneous"] = "simultaneous"
     test: Literal["tuned_start", "split"] = "tuned_start"
     class_alpha: dict[str, Share] = field(default_factory=dict)
     miss_cap: dict[str, Share] = field(default_factory=dict)

@@ -132,6 +132,10 @@ class Configuration(LightningCLI):
             # `fit --config` describes a whole run, which must not inherit what it leaves out.
             if run_dir and stored.is_file() and (self.command != "fit" or not files):
                 files = [f"--config={stored}", *_ONE_DEVICE * (self.command != "fit"), *files]
+            if not files and not any(
+                flag.partition("=")[0] in ("--data", "--data.class_path") for flag in flags
+            ):
+                files = [f"--config={find_config('default')}"]
             self.config = parser.parse_args([*files, *flags])
         except argparse.ArgumentError as error:
             raise InputError(self._culprit(files) + self._explain(str(error))) from None

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from routecert.cli.parsing import CommandParser, add_dialect_options, dialect_of
-from routecert.deploy.cases import Reading
+from routecert.data.live import Reading
 from routecert.errors import InputError
 from routecert.report.terminal import print_line
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from routecert.deploy.inputs import Signal
+from routecert.data.inputs import Signal
 from routecert.deploy.monitor import Monitor
 from routecert.deploy.steps import Acquire, Answer, Decline
 from routecert.lazy import imported_on_use

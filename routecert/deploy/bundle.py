@@ -15,10 +15,11 @@ from routecert.acquire.engine import Engine
 from routecert.acquire.guard.limits import Guard
 from routecert.acquire.noise import NoiseBank
 from routecert.acquire.predictor import CompletingPredictor, Predictor
+from routecert.acquire.progress import UNCOVERED_START, Progress
 from routecert.acquire.translation import policy_from_json
 from routecert.certify import Certificate
-from routecert.deploy.cases import UNCOVERED_START, UNSTATED, LiveCases, Progress, Reading
-from routecert.deploy.inputs import as_array
+from routecert.data.inputs import as_array
+from routecert.data.live import UNSTATED, LiveCases, Reading
 from routecert.deploy.manifest import TENSOR_FILES, changed, read_manifest
 from routecert.deploy.serving import Coverage, Server
 from routecert.deploy.steps import Acquire, Answer, Decline

@@ -19,10 +19,9 @@ from routecert.deploy.fingerprints import Seen
 from routecert.deploy.manifest import CERTIFICATE, MANIFEST, SEEN, TENSOR_FILES, read_manifest, write_manifest
 from routecert.errors import InputError
 from routecert.networks.weights import tensor_bytes
-from routecert.parts import is_class_path
 from routecert.run_folder import STAGES, RunFolder
 from routecert.store.checkpoints import FinishedModel
-from routecert.store.files import FORMAT_VERSION, NEWEST_FORMAT, STARTED, clear_partials
+from routecert.store.files import STARTED, clear_partials
 from routecert.store.routed import load_weights
 from routecert.store.verification import mismatches
 
@@ -64,20 +63,17 @@ def export(run: RunFolder, out: Path, *, for_this_process: bool = False) -> str:
             f"Another process could not import {name} as it was certified. Define it at the top of a "
             "module, restart Python after any edit, and certify again."
         )
-    has_new_parts = code or "bank" not in settings or is_class_path(certificate.options.kind)
-    has_new_parts = has_new_parts or "encoders" in models["reference"].record["network"]
     content = {"networks": {stage: model.record["network"] for stage, model in models.items()}}
     content |= circumstances(cases, with_gaps="guard" in settings) | (
         _columns(run) if run.seen.exists() else {}
     )
-    is_format_1 = not has_new_parts and "guard" not in settings and "rules" not in certificate.to_json()
     with new_bundle(out) as folder:
         shutil.copyfile(run.certificate, folder / CERTIFICATE)
         if run.seen.exists():
             Seen.load(run.seen).save(folder / SEEN)
         for part, held in tensors.items():
             (folder / TENSOR_FILES[part]).write_bytes(tensor_bytes(held))
-        return write_manifest(folder, content, FORMAT_VERSION if is_format_1 else NEWEST_FORMAT)
+        return write_manifest(folder, content)
 
 
 def _columns(run: RunFolder) -> dict[str, Any]:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from routecert.acquire.progress import UNCOVERED_START
 from routecert.certify import Certificate
 from routecert.certify.bounds import upper_bound
 from routecert.deploy.answer_queue import AnswerQueue, RiskWatch
-from routecert.deploy.cases import UNCOVERED_START
 from routecert.deploy.evidence import Evidence
 from routecert.deploy.steps import Answer, Decline
 from routecert.errors import InputError

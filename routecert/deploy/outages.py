@@ -6,7 +6,7 @@ from typing import Any
 from scipy import special
 
 from routecert.certify.bounds import upper_bound
-from routecert.deploy.cases import Patterns
+from routecert.data.live import Patterns
 
 _CHANCE = 1e-4  # that calibration understated a source's gaps, and again that a block has so many by chance
 

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tqdm import tqdm
 
-from routecert.deploy.cases import LiveCases, Reading
-from routecert.deploy.files import blocks_of_files, blocks_of_frame
+from routecert.data.files import blocks_of_files, blocks_of_frame
+from routecert.data.live import LiveCases, Reading
 from routecert.deploy.manifest import short_id
 from routecert.deploy.outages import missing_too_often
 from routecert.deploy.unguarded import NO_GUARD
 from routecert.deploy.verdicts import Column, Tally, verdict_columns
 from routecert.readers.writing import write_columns
-from routecert.store.files import FORMAT_VERSION
 
 if TYPE_CHECKING:
     import pandas
@@ -44,9 +43,6 @@ def predict_files(
 ) -> Tally:
     """Write one row per case."""
     tally, header = Tally(), _header(reading)
-    if bundle.manifest["format_version"] == FORMAT_VERSION and not reading.pending:
-        # Its users' files keep the columns that they had. `reason` tells an order too.
-        header = tuple(name for name in header if not name.startswith("acquire"))
     blocks = _verdicts(bundle, blocks_of_files(files, bundle.task, reading, tally.notes), outage, tally)
 
     def cells() -> Iterator[list[list[Any]]]:

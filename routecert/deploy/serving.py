@@ -12,7 +12,8 @@ from routecert.acquire.engine import Engine, case_keys
 from routecert.acquire.guard.limits import Guard, obtainable
 from routecert.acquire.head_predictor import HeadPredictor
 from routecert.acquire.policies.base import Policy
-from routecert.deploy.cases import UNCOVERED_START, UNSTATED, LiveCases, Patterns, Progress, Rows, Stop
+from routecert.acquire.progress import UNCOVERED_START, Progress, Stop
+from routecert.data.live import UNSTATED, LiveCases, Patterns, Rows
 from routecert.errors import InputError
 from routecert.networks.plain_values import plain_of, plain_width
 from routecert.networks.precision import full_precision

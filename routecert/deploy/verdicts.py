@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from routecert.acquire.progress import UNCOVERED_START, Progress
 from routecert.certify import Certificate
-from routecert.deploy.cases import UNCOVERED_START, Progress
 from routecert.task import Task
 
 Column = NDArray[Any]

@@ -23,7 +23,7 @@ from routecert.pipeline.identity import behaviour, identity
 from routecert.pipeline.stages import Stage
 from routecert.pipeline.workspace import Workspace
 from routecert.run_folder import STAGES
-from routecert.splits import FIRST_RULES, ROUTED_ROLES, keep_splits, rules_of
+from routecert.splits import ROUTED_ROLES, keep_splits
 from routecert.store.files import hash_json, write_json
 from routecert.store.routed import find_routed, store_routed
 from routecert.tracking.runs import forgiving, log_certificate
@@ -38,8 +38,8 @@ class FinishedStages:
 
     @property
     def _can_be_guarded(self) -> bool:
-        """Only a bundle applies the guard in service, and an older run keeps the routes that it had."""
-        return all(stage.finished for stage in self.stages) and rules_of(self.work.run.splits) > FIRST_RULES
+        """Only a bundle applies the guard in service."""
+        return all(stage.finished for stage in self.stages)
 
     @contextmanager
     def router(self, policy: PolicyOptions, device: torch.device) -> Iterator[Router]:

@@ -26,8 +26,6 @@ from routecert.pipeline.stages import CompletionStage, ReferenceStage
 from routecert.pipeline.trainers import in_each_process
 from routecert.pipeline.workspace import Workspace
 from routecert.protocols import CompletionModel, ReferenceModel, RoleData
-from routecert.run_folder import RunFolder
-from routecert.splits import FIRST_RULES, RULES, rules_of
 from routecert.store.files import hash_json, write_json
 from routecert.store.formats import Stored
 from routecert.store.routed import load_weights, store_weights
@@ -55,7 +53,7 @@ class Pipeline:
         run_dir: str | Path | None = None,
         reference: ReferenceModule | ReferenceModel | None = None,
         completion: CompletionModule | CompletionModel | str | dict[str, Any] | None = "VAEModule",
-        policy: AnyPolicy = "look_ahead",
+        policy: AnyPolicy = "planner",
         certification: str | Certifier | CertificationOptions = "risk",
         trainer: Mapping[str, Any] | None = None,
         reference_trainer: Mapping[str, Any] | None = None,
@@ -111,7 +109,7 @@ class Pipeline:
         if self.run.folder.root.is_file():
             raise InputError(f"--run_dir {run_dir} is a file. Name a folder.")
         self._work = Workspace(self.run.folder, self.data, self.settings, trainers, wandb, quiet=quiet)
-        self._keep_old_split(reference_ckpt)
+        self._work.reference_ckpt = Path(reference_ckpt) if reference_ckpt else None
         if isinstance(weights := self.policy.init_args.get("weights"), str):  # as config.yaml names them
             loaded = {"weights": load_weights(self.run.folder, weights)}
             self.policy = replace(self.policy, init_args=self.policy.init_args | loaded)
@@ -175,19 +173,6 @@ class Pipeline:
         self._check_options([self.policy])
         models = FinishedStages(self._work, self._stages.needed_by([self.policy]))
         return models.certify(trainer, self.policy, self.certification, data_key, provenance)
-
-    def _keep_old_split(self, checkpoint: str | Path | None) -> None:
-        """A model of an older run must meet the cases in the roles that they had then."""
-        if not isinstance(self.data, RoleDataModule):
-            return
-        # A splits.json that nothing depends on yet is written anew, under today's rules.
-        is_dealt = self._work.has_checkpoints or self.run.folder.certificate.exists()
-        self.data.follow(rules := rules_of(self.run.folder.splits) if is_dealt else RULES)
-        lender = RunFolder(Path(checkpoint or "").absolute().parent.parent.parent)
-        if checkpoint and rules_of(lender.splits) < rules and not self.data.old_split:
-            self.data.follow(FIRST_RULES)  # drops any split that it holds
-            self.data.old_split = self.settings.stored["data"]["init_args"]["old_split"] = True
-            self.data.follow(rules)
 
     def _certify(self, models: FinishedStages) -> None:
         trainer, key = self._work.trainer(None, enable_progress_bar=False), self._work.data_key()

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import yaml
-
 from routecert.acquire.options import PolicyOptions
 from routecert.certify import CertificationOptions
 from routecert.datamodules import DATA_SETS, RoleDataModule
@@ -14,13 +12,14 @@ from routecert.parts import find_class
 from routecert.pipeline.changes import by_group
 from routecert.pipeline.pipeline import Pipeline
 from routecert.run_folder import RunFolder
+from routecert.store.migrations import read_config
 
 _ONE_DEVICE = {"accelerator": "auto", "devices": 1, "strategy": "auto", "num_nodes": 1}
 
 
 def reopened(run: RunFolder, changes: Mapping[str, Any], model: Any = None) -> Pipeline:
     """It prints nothing, and logs nothing to W&B."""
-    stored = yaml.safe_load(run.config.read_bytes()) if run.config.is_file() else {}
+    stored = read_config(run.config) if run.config.is_file() else {}
     if not stored.get("reference"):
         raise InputError(
             f"{run.root} has no config.yaml that describes its models. Check the path, or build its "

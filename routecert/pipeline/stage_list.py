@@ -35,7 +35,7 @@ class StageList:
             )
         for policy in filter(needs_completions, policies):
             check_draws(policy)
-        completes = self.completion.always_runs or any(map(needs_completions, policies))
+        completes = any(map(needs_completions, policies))
         return list(self) if completes else [self.reference]
 
     def find(self, work: Workspace, *, fitting: bool) -> None:

@@ -163,11 +163,6 @@ class CompletionStage(Stage):
         super().__init__(module, None if trains else given, checkpoint)
         self.reference = reference
 
-    @property
-    def always_runs(self) -> bool:
-        """Format 1's models record |L| under every policy, or unchanged options would count as a new try."""
-        return self.finished is not None and not self.finished.record.get("on_demand")
-
     def find(self, work: Workspace, *, visitors: bool) -> None:
         super().find(work, visitors=visitors)
         if self.finished and not self.reference.is_done:
@@ -203,9 +198,7 @@ class CompletionStage(Stage):
         module.fit_normalisation(cases)
         loaders = embedding_loader(cases, train=True), embedding_loader(tuning, train=False)
         trainer = train(work, self.name, module, *loaders)
-        self.finished = finish(
-            work, self.name, module, trainer, reference_hash=self.reference.weights_hash, on_demand=True
-        )
+        self.finished = finish(work, self.name, module, trainer, reference_hash=self.reference.weights_hash)
 
     def to_test(self, work: Workspace) -> tuple[LightningModule, DataLoader[Any]]:
         cases = work.embed(self.reference.model(work), "evaluation")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -39,6 +40,7 @@ class Workspace:
     trainers: Mapping[str, Mapping[str, Any] | None]  # `trainer`, and each stage's overrides
     wandb: WandbOptions
     logger: ForgivingLogger | None = None
+    reference_ckpt: Path | None = None  # another run's model, which this one uses
     quiet: bool = False  # print nothing
     on_result: Callable[[], None] | None = None  # called once the work is stored, before W&B finishes
 

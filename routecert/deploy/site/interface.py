@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from routecert.certify import Certificate
+from routecert.data.files import blocks_of_files, blocks_of_frame
+from routecert.data.live import Reading
 from routecert.deploy.bundle import Bundle
-from routecert.deploy.cases import Reading
-from routecert.deploy.files import blocks_of_files, blocks_of_frame
 from routecert.deploy.site.recertification import SiteOptions, recertify_cases
 from routecert.readers.dialect import Dialect
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from routecert.acquire.guard.limits import obtainable
-from routecert.deploy.cases import LiveCases
+from routecert.data.live import LiveCases
 from routecert.deploy.serving import Server
 from routecert.errors import InputError
 from routecert.protocols import Batch

@@ -14,8 +14,8 @@ from routecert.acquire.router import Fitted, Router
 from routecert.cases import RoutedCases
 from routecert.certify import Certificate, CertificationOptions, certify
 from routecert.certify.records import record
+from routecert.data.live import LiveCases
 from routecert.deploy.bundle import Bundle
-from routecert.deploy.cases import LiveCases
 from routecert.deploy.export import circumstances, new_bundle
 from routecert.deploy.fingerprints import Hashes, Seen, hash_cases, hash_names
 from routecert.deploy.manifest import SEEN, TENSOR_FILES, write_manifest
@@ -30,7 +30,7 @@ from routecert.ranges import BelowOne, check_ranges
 from routecert.readers.names import merge_spellings
 from routecert.run_folder import RunFolder
 from routecert.splits import Population, Role, first_repeat
-from routecert.store.files import NEWEST_FORMAT, hash_json, write_named_by_hash
+from routecert.store.files import hash_json, write_named_by_hash
 from routecert.task import Task
 
 # They chose the old policy, rest on roles that a site lacks, or trust confidences that may be wrong there.
@@ -100,7 +100,7 @@ def recertify_cases(
         stored = write_named_by_hash(run.routed, routed.save)
         certificate = record(run, certify([routed], options), [stored], provenance)
         kept = {name: bundle.manifest[name] for name in ("networks", "columns") if name in bundle.manifest}
-        write_manifest(folder, kept | circumstances(routed, with_gaps=True), NEWEST_FORMAT)
+        write_manifest(folder, kept | circumstances(routed, with_gaps=True))
     ledger.add(certificate, seen)
     return certificate
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from routecert.deploy.cases import LiveCases, Reading
-from routecert.deploy.columns import Block, cases_in, columns_for
-from routecert.deploy.records import blocks_of_records
+from routecert.data.columns import Block, cases_in, columns_for
+from routecert.data.live import LiveCases, Reading
+from routecert.data.records import blocks_of_records
 from routecert.errors import InputError
 from routecert.readers.arrays import ArrayBlock, holds_arrays, load_array, open_arrays
 from routecert.readers.names import fold_name

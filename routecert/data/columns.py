@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from routecert.deploy.cases import UNSTATED, LiveCases, Patterns, Reading, Rows
+from routecert.data.live import UNSTATED, LiveCases, Patterns, Reading, Rows
 from routecert.errors import InputError
 from routecert.readers.arrays import ArrayBlock
 from routecert.readers.names import canonical, fold_name

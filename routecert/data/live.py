@@ -1,4 +1,4 @@
-"""Live cases in blocks, and what becomes of them."""
+"""Live cases in blocks."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,6 @@ Rows = NDArray[np.int64]
 # One source's values (rows, *shape) at some rows of a block, and why any of those rows has none.
 ReadSource = Callable[[Source, Rows], tuple[NDArray[np.float32], Mapping[int, str]]]
 UNSTATED = -1
-UNCOVERED_START = "calibration did not cover this start"
 
 
 @dataclass(frozen=True)
@@ -61,34 +60,3 @@ class LiveCases:
 
     def __len__(self) -> int:
         return len(self.case_id)
-
-
-@dataclass(frozen=True)
-class Stop:
-    """Why a case ended short of its route. The `cause` is the same for all cases of its kind."""
-
-    cause: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class Progress:
-    """How far n cases got along their certified routes.
-
-    Attributes:
-        start, available, observed: (n,) patterns.
-        groups: (n, M) the pattern bought in each round, then zeros.
-        to_order: (n,) what a case waits for, or 0.
-        probabilities: (n, C), NaN unless the route is complete.
-        stops: By row, for the cases that cannot go on.
-        doubts: By row, what a bundle with no guard found unusual.
-    """
-
-    start: Patterns
-    available: Patterns
-    observed: Patterns
-    groups: Patterns
-    to_order: Patterns
-    probabilities: NDArray[np.float64]
-    stops: dict[int, Stop] = field(default_factory=dict)
-    doubts: dict[int, str] = field(default_factory=dict)

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from routecert.deploy.cases import UNSTATED, LiveCases, Reading, Rows
-from routecert.deploy.inputs import check_millivolts
+from routecert.data.inputs import check_millivolts
+from routecert.data.live import UNSTATED, LiveCases, Reading, Rows
 from routecert.errors import InputError
 from routecert.readers.ecg import Record, find_records
 from routecert.readers.record_labels import label_records

@@ -1,0 +1,1 @@
+"""From columns to cases, for training and in service."""
