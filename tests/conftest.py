@@ -85,7 +85,7 @@ def real_ptbxl(real_data, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
-    """A finished run on simulated data. Tests that write use `run`, a copy of it."""
+    """A finished look-ahead run on simulated data. Tests that write use `run`, a copy of it."""
     from tests.runs import SMALL, succeed
 
     return succeed("fit", tmp_path_factory.mktemp("trained"), *SMALL)

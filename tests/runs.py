@@ -10,7 +10,13 @@ from tests.conftest import CHECKOUT
 PROGRAM = [sys.executable, str(CHECKOUT / "train.py")]
 QUIET = ["--wandb.mode=disabled", "--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"]
 SIZES = {"reference": 1500, "completion": 1000, "tuning": 300, "calibration": 701, "evaluation": 301}
-SMALL = [f"--data.sizes={json.dumps(SIZES)}", "--trainer.max_epochs=5", "--data.batch_size=64"]
+# The look-ahead policy on simulated data. A config that changes it must come after these.
+SMALL = [
+    "--config=default",
+    f"--data.sizes={json.dumps(SIZES)}",
+    "--trainer.max_epochs=5",
+    "--data.batch_size=64",
+]
 
 
 def pipeline_of(*args, command="fit"):

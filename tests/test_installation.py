@@ -17,6 +17,7 @@ def built_wheel(scratch):
     return next((scratch / "clone/dist").glob("*.whl"))
 
 
+@pytest.mark.slow
 @needs_git
 @pytest.mark.parametrize(
     "origin", [built_wheel, lambda scratch: f"git+{CHECKOUT.as_uri()}"], ids=["wheel", "git"]
@@ -35,7 +36,7 @@ def test_installed_program_fits_beside_a_users_own_models_folder(tmp_path, origi
     )
     assert where.stdout.decode().startswith(str(site))
     program = [sys.executable, site / "bin/routecert"]
-    subprocess.run([*program, "fit", "--config=default", *SMALL, *QUIET, "--trainer.max_epochs=1"], **there)
+    subprocess.run([*program, "fit", *SMALL, *QUIET, "--trainer.max_epochs=1"], **there)
     (run,) = (project / "runs").iterdir()
     assert certificate_of(run)["patterns"]
     subprocess.run([*program, "report", run, "--wandb.mode=disabled"], **there)
