@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from routecert.data.gaps import BlankCells, is_present, normalized
 from routecert.datamodules.roles.masking import as_patterns
 from routecert.errors import InputError
 from routecert.ranges import check_ranges
@@ -98,8 +99,9 @@ class CaseSet:
         unit: ArrayLike | None = None,
         *,
         identical_rows: IdenticalRows | None = None,
+        blank_cells: BlankCells = "gap",
     ) -> "CaseSet":
-        """Cases from an array per source: (n,), (n, features), (n, channels, time) or more. NaN is absence.
+        """Cases from an array per source: (n,), (n, features), (n, channels, time) or more.
 
         Args:
             sources: Their names, costs and prerequisites. The arrays give their shapes.
@@ -108,8 +110,10 @@ class CaseSet:
             unit: (n,) the patient or subject. Without it, the cases must be independent.
             identical_rows: Without `unit`, whether rows that agree in every source and the label are one
                 unit recorded twice, or separate units. Needed where over 2% of the rows are repeats.
+            blank_cells: NaN among (n, features) is a `gap` within its source, or makes the source `absent`.
+                A source is always absent where it is all NaN, holds infinity, or has more axes and any NaN.
         """
-        check_ranges("", cls.from_arrays, {"identical_rows": identical_rows})
+        check_ranges("", cls.from_arrays, {"identical_rows": identical_rows, "blank_cells": blank_cells})
         labels = _names("label", label)
         case_id = np.arange(1, len(labels) + 1).astype(str)
         units = case_id if unit is None else _names("unit", unit)
@@ -119,15 +123,23 @@ class CaseSet:
             raise InputError(f"{name!r} is in only one of `sources` and `values`. Give it in both.")
         arrays = [_numbers(source.name, values[source.name], len(labels)) for source in sources]
         shapes = [array.shape[1:] for array in arrays]
-        forms = (SourceFormat(kind_of(shape), shape) for shape in shapes)
+        forms = [
+            SourceFormat(kind_of(shape), shape, gaps=() if len(shape) == 1 and blank_cells == "gap" else None)
+            for shape in shapes
+        ]
         described = tuple(replace(source, format=form) for source, form in zip(sources, forms, strict=True))
         task = Task(described, tuple(sorted(set(labels.tolist()), key=numbers_then_words)))
         codes = np.array([task.classes.index(name) for name in labels.tolist()])
         rows = [array.reshape(len(labels), -1) for array in arrays]
-        has = np.stack([np.isfinite(row).all(axis=1) for row in rows], axis=1)
-        joined = np.nan_to_num(np.concatenate(rows, axis=1), posinf=0, neginf=0)
+        has = np.stack(
+            [is_present(row, form.gaps is not None) for row, form in zip(rows, forms, strict=True)], axis=1
+        )
+        joined = np.concatenate(rows, axis=1)
+        is_held = has.repeat([row.shape[1] for row in rows], axis=1)
+        not_finite = ~np.isfinite(joined)
+        joined[not_finite] = np.where(is_held[not_finite], np.nan, 0)
         digest = hashlib.sha256(joined.tobytes()).hexdigest()
-        seen = np.where(has.repeat([row.shape[1] for row in rows], axis=1), joined, np.float32(0))
+        seen = np.where(is_held, joined, np.float32(0))
         content = Content(row_digests(seen), False, unit is not None, identical_rows, "identical_rows")
         columns = side_by_side(shapes)
         return cls(task, joined, digest, columns, case_id, units, codes, as_patterns(has), content=content)
@@ -162,6 +174,36 @@ class CaseSet:
         return hash_json([digest.hexdigest(), formats, self.task.classes])
 
 
+def with_known_columns(task: Task, cases: CaseSet, reference_rows: Rows) -> Task:
+    """Keep the categories and gaps of the reference role alone, so that held-out cases shape no model."""
+    forms = [source.format for source in task.sources]
+    if not any(form.categories or form.gaps is not None for form in forms):
+        return task
+    positions = {
+        name: position
+        for form, columns in zip(forms, cases.columns, strict=True)
+        for name, position in zip(form.channels, columns, strict=False)
+        if name in form.categories
+    }
+    codes: dict[str, set[int]] = {name: set() for name in positions}
+    had_blanks = np.zeros(cases.values.shape[1], dtype=np.bool_)
+    for block in cases.blocks(reference_rows):
+        values = cases.values[reference_rows[block]]
+        had_blanks |= np.isnan(values).any(axis=0)
+        for name, position in positions.items():
+            found = np.unique(values[:, position])
+            codes[name].update(found[found >= 0].astype(int).tolist())
+    sources = []
+    for source, form, columns in zip(task.sources, forms, cases.columns, strict=True):
+        categories = {
+            name: tuple(sorted({texts[code] for code in codes[name]}))
+            for name, texts in form.categories.items()
+        }
+        gaps = None if form.gaps is None else tuple(np.flatnonzero(had_blanks[np.asarray(columns)]).tolist())
+        sources.append(replace(source, format=replace(form, categories=categories, gaps=gaps)))
+    return replace(task, sources=tuple(sources))
+
+
 def kind_of(shape: Sequence[int]) -> str:
     """The kind of source whose cases have this shape."""
     return _KINDS.get(len(shape), "array")
@@ -169,8 +211,7 @@ def kind_of(shape: Sequence[int]) -> str:
 
 def row_digests(values: NDArray[np.float32], names: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
     """A hash of each row of values (n, width), with the hashes (n, columns) of its categories' names."""
-    # Adding 0 turns −0 into 0, so that equal rows have equal bytes.
-    rows = (values + np.float32(0)).astype("<f4", order="C", copy=False).view(np.uint8)
+    rows = normalized(values).astype("<f4", order="C", copy=False).view(np.uint8)
     if names is not None:
         rows = np.concatenate([rows, names.astype("<i8", order="C").view(np.uint8)], axis=1)
     return np.frombuffer(b"".join(hashlib.blake2b(row.data, digest_size=8).digest() for row in rows), "<i8")

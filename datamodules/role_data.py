@@ -11,7 +11,7 @@ from lightning import LightningDataModule
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
-from routecert.datamodules.case_set import NO_LABEL, CaseSet, Rows
+from routecert.datamodules.case_set import NO_LABEL, CaseSet, Rows, with_known_columns
 from routecert.datamodules.roles.batches import RoleCases, already_collated
 from routecert.datamodules.roles.content import with_keys
 from routecert.datamodules.roles.draws import shuffled
@@ -185,7 +185,7 @@ class RoleDataModule(Configured, LightningDataModule):
             (*cases.notes, *split.notes),
         )
         _check_classes(task, cases.label[rows["reference"]])
-        task = _with_known_categories(task, cases, rows["reference"])
+        task = with_known_columns(task, cases, rows["reference"])
         return _Roles(task, record, self._masked(cases, task, rows), split)
 
     def _with_all_cases(self) -> Self:
@@ -241,25 +241,3 @@ def _check_classes(task: Task, labels: Rows) -> None:
             f"The reference role has no case of the class {', '.join(absent[:10])}, so no model can learn "
             "it. Supply more cases of it, merge it with another class, or change the split."
         )
-
-
-def _with_known_categories(task: Task, cases: CaseSet, reference: Rows) -> Task:
-    """Keep only the categories of the reference role, so that held-out cases shape no model."""
-    positions = {
-        column: columns[source.format.channels.index(column)]
-        for source, columns in zip(task.sources, cases.columns, strict=True)
-        for column in source.format.categories
-    }
-    seen: dict[str, set[int]] = {column: set() for column in positions}
-    for block in cases.blocks(reference) if positions else ():
-        values = cases.values[reference[block]]
-        for column, position in positions.items():
-            seen[column].update(np.unique(values[:, position]).astype(int).tolist())
-    sources = []
-    for source in task.sources:
-        categories = {
-            column: tuple(sorted({values[code] for code in seen[column] if code >= 0}))
-            for column, values in source.format.categories.items()
-        }
-        sources.append(replace(source, format=replace(source.format, categories=categories)))
-    return replace(task, sources=tuple(sources))

@@ -67,6 +67,13 @@ class Source:
     mandatory: bool = False
     format: SourceFormat = field(default_factory=SourceFormat)
 
+    @property
+    def channel_names(self) -> list[str]:
+        """The name of each column or channel. Those with none are numbered, as in `blood[0]`."""
+        return list(self.format.channels) or [
+            f"{self.name}[{index}]" for index in range(self.format.shape[0])
+        ]
+
 
 @dataclass(frozen=True)
 class Task(Stored):

@@ -29,18 +29,15 @@ def classes_of(
     codes: NDArray[np.int64],
     given: Sequence[Any] | Mapping[Any, Any] | None,
     case_id: NDArray[np.str_],
-    is_old_run: bool,
 ) -> Labels:
     """`codes` are positions in `values`, the file's labels, and `given` is data.classes."""
     gaps = {value for value in values if value.lower() in GAPS}
-    if is_old_run and any(numbers_then_words(value)[0] for value in set(values) - gaps):
-        gaps = set()  # the first release took NA among words for a class
     if isinstance(given, Mapping):
         named = {canonical(str(value)): str(name) for value, name in given.items()}
         named = {value: named[value] for value in sorted(named, key=numbers_then_words)}
     else:
         found = sorted(set(values) - gaps)
-        if not (given or is_old_run):
+        if not given:
             found = merge_spellings(found, "labels", path)
         listed = given or sorted(found, key=numbers_then_words)
         named = {canonical(str(value)): canonical(str(value)) for value in listed}
@@ -58,7 +55,7 @@ def classes_of(
     of_case = np.array([*of_code, NO_LABEL], dtype=np.int64)[codes]
     notes = [f"{n:,} cases have no label."] if (n := (of_case == NO_LABEL).sum()) else []
     unknown = sorted(value for value, code in zip(values, of_code, strict=True) if code == NO_LABEL)
-    if unknown and not is_old_run:
+    if unknown:
         notes.insert(
             0, f"The label {unknown[0]!r} counts as none. If it is a class, list it in data.classes."
         )

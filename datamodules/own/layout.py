@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from routecert.data.gaps import BlankCells
 from routecert.errors import InputError
 from routecert.readers.names import fold_name
 
@@ -24,6 +25,7 @@ class Layout:
     fields: Mapping[str, str]
     categorical: Sequence[str]
     attributes: Sequence[str]
+    blank_cells: BlankCells = "gap"
 
     def __post_init__(self) -> None:
         owners: dict[str, str] = {}

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from routecert.data.gaps import BlankCells
 from routecert.datamodules.case_set import NO_LABEL, CaseSet, Content, IdenticalRows, kind_of, side_by_side
 from routecert.datamodules.io.caching import Cache, CacheWriter, cached
 from routecert.datamodules.io.locating import find, given_folder, not_found
@@ -23,21 +24,19 @@ from routecert.ranges import Positive, check_ranges
 from routecert.readers.dialect import Dialect
 from routecert.readers.ecg import RECORD_SUFFIXES, find_records
 from routecert.readers.names import merge_spellings
-from routecert.splits import FIRST_RULES
 from routecert.task import Source, SourceFormat, Task
 
 _REMEDY = "Give --data.data_dir the table or array file, or the folder that holds data.file."
 _RECORDS_REMEDY = "Give --data.data_dir the folder of the WFDB records."
 _UNLABELLED = "To certify true labels, label them or set data.labelled_only."
-_READER_VERSION = 2  # raise it when the cache's content changes
+_READER_VERSION = 3  # raise it when the cache's content changes
 _OTHER_CODES = "other"
-Merge = Callable[[list[str], str], list[str]]
 
 
 class OwnData(UnitDataModule):
     """A table (CSV, xlsx or Parquet), arrays (HDF5, NPZ or MATLAB) or a folder of WFDB records."""
 
-    # The data's hash shows whether the file was read alike, so an old run may be told its dialect.
+    # The data's hash shows whether the file was read alike.
     NO_RETRAINING = UnitDataModule.NO_RETRAINING | {"separator", "decimal", "encoding"}
     # Unset, it trains as one_unit does or is refused. So the two are one config, and name one run.
     TRAINS_AS: ClassVar[Mapping[str, str]] = {"identical_rows": "one_unit"}
@@ -58,6 +57,7 @@ class OwnData(UnitDataModule):
         attributes: list[str] | None = None,
         identical_rows: IdenticalRows | None = None,
         labelled_only: bool = False,
+        blank_cells: BlankCells = "gap",
         separator: str | None = None,
         decimal: str | None = None,
         encoding: str | None = None,
@@ -87,6 +87,8 @@ class OwnData(UnitDataModule):
                 unit recorded twice, or separate units that happen to agree. Needed where over 2% of the
                 rows are repeats.
             labelled_only: Leave out the cases with no label. The certificate then covers the others only.
+            blank_cells: A blank cell of a table or of a (cases, features) array is a `gap` within its source,
+                or makes the whole source `absent`.
             separator: The character between a table's cells, or tab, where the file leaves doubt.
             decimal: Its decimal mark, . or , where the file leaves doubt.
             encoding: Its encoding, unless that is UTF-8, UTF-16, UTF-32 or Windows-1252.
@@ -119,34 +121,30 @@ class OwnData(UnitDataModule):
             {field: column for field, column in fields.items() if column is not None},
             categorical or [],
             attributes or [],
+            blank_cells,
         )
 
     def read(self) -> CaseSet:
         layout = self.layout
         path, cache = self._cached_records(self._recordings) if self._recordings else self._cached_file()
         fields, formats = cache.fields, cache.facts["formats"]
-        is_old_run = self.rules == FIRST_RULES
-
-        def merge(names: list[str], what: str) -> list[str]:
-            return names if is_old_run else merge_spellings(names, what, path)
-
         case_id = fields.get("case_id")
         if case_id is None:
             case_id = np.arange(1, cache.values.shape[0] + 1).astype(f"U{len(str(cache.values.shape[0]))}")
         if "unit" in fields:
-            unit = np.array(merge(fields["unit"].tolist(), "units"))
+            unit = np.array(merge_spellings(fields["unit"].tolist(), "units", path))
         elif "case_id" in fields:
-            unit = case_id = np.array(merge(case_id.tolist(), "case ids"))
+            unit = case_id = np.array(merge_spellings(case_id.tolist(), "case ids", path))
         else:
             unit = case_id
-        labels = classes_of(path, cache.facts["labels"], fields["label"], self.classes, case_id, is_old_run)
+        labels = classes_of(path, cache.facts["labels"], fields["label"], self.classes, case_id)
         self.sampling = Sampling("case", layout.fields.get("unit", "case"), complete_only=False)
         fold = None
         if "fold" in fields:
             names, of_row = np.unique(fields["fold"], return_inverse=True)
             fold = np.array([fold_named(name, str(path)) for name in names.tolist()])[of_row]
         sources = [
-            replace(source, format=_format(form, merge, self._recordings))
+            replace(source, format=_format(form, path, self._recordings))
             for source, form in zip(self._sources, formats, strict=True)
         ]
         content = Content(
@@ -158,7 +156,7 @@ class OwnData(UnitDataModule):
         )
         excluded = (labels.of_case == NO_LABEL) & self.labelled_only
         notes = [*cache.facts.get("notes", ()), *labels.notes]
-        if (labels.of_case == NO_LABEL).any() and not is_old_run:
+        if (labels.of_case == NO_LABEL).any():
             notes.append("They are left out." if self.labelled_only else _UNLABELLED)
         return CaseSet(
             Task(tuple(sources), labels.classes, labels.spellings),
@@ -273,12 +271,14 @@ def _recordings(entries: list[dict[str, Any]], sampling_rate: float, seconds: fl
     return Recordings(leads, sampling_rate, max(round(sampling_rate * seconds), 1)) if leads else None
 
 
-def _format(stored: Mapping[str, Any], merge: Merge, recordings: Recordings | None) -> SourceFormat:
+def _format(stored: Mapping[str, Any], path: Path, recordings: Recordings | None) -> SourceFormat:
     shape, channels = tuple(stored["shape"]), tuple(stored["channels"])
     if recordings:
         return SourceFormat("ecg", shape, channels, sampling_rate=recordings.sampling_rate, unit="mV")
     categories = {
-        column: tuple(merge(values, f"{column} categories"))
+        column: tuple(merge_spellings(values, f"{column} categories", path))
         for column, values in stored["categories"].items()
     }
-    return SourceFormat(kind_of(shape), shape, channels, categories)
+    return SourceFormat(
+        kind_of(shape), shape, channels, categories, gaps=() if stored["allows_gaps"] else None
+    )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from routecert.data.gaps import is_present, normalized
 from routecert.datamodules.case_set import BLOCK_BYTES, row_digests
 from routecert.datamodules.io.caching import CacheWriter, check_size
 from routecert.datamodules.own.layout import Layout
@@ -126,7 +127,7 @@ class _Copier:
             for position, column in enumerate(form["channels"], start):
                 if column in self.codes:
                     hashes = np.array([*map(_name_hash, self.codes[column]), 0], dtype=np.int64)
-                    names.append(hashes[values[:, position].astype(np.int64)])
+                    names.append(hashes[np.nan_to_num(values[:, position], nan=-1).astype(np.int64)])
                     numbers[:, position] = 0
             start += int(np.prod(form["shape"]))
         return row_digests(numbers, np.stack(names, axis=1))
@@ -134,7 +135,7 @@ class _Copier:
     def _source(
         self, block: Block, name: str, columns: Sequence[str]
     ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """A source's values (n, width), and where it is present: none of its values is missing."""
+        """A source's values (n, width), and where it is present."""
         parts = [self._column(block, column) for column in columns]
         if len({part.shape[2:] for part in parts}) > 1:
             raise InputError(
@@ -142,17 +143,17 @@ class _Copier:
                 "Give each its own source."
             )
         values = np.concatenate(parts, axis=1)
+        allows_gaps = values.ndim == 2 and self.layout.blank_cells == "gap"
         if name not in self.formats:
             channels = [
                 column if part.shape[1] == 1 else f"{column}[{index}]"
                 for column, part in zip(columns, parts, strict=True)
                 for index in range(part.shape[1])
             ]
-            self.formats[name] = {"shape": values.shape[1:], "channels": channels}
+            self.formats[name] = {"shape": values.shape[1:], "channels": channels, "allows_gaps": allows_gaps}
         values = values.reshape(len(block), -1)
-        present = np.asarray(np.isfinite(values).all(axis=1))
-        # Adding 0 turns −0 into 0, so that equal rows have equal bytes.
-        values = np.where(present[:, None], values + np.float32(0), np.float32(0))
+        present = is_present(values, allows_gaps)
+        values = np.where(present[:, None], normalized(values), np.float32(0))
         if not present.all():
             offsets = np.cumsum([0, *(part.shape[1] for part in parts)])
             for column, offset in zip(columns, offsets, strict=False):

@@ -31,7 +31,7 @@ class RoleCases(Dataset[Batch]):
         for stored, source in zip(cases.task.sources, task.sources, strict=True):
             for column, values in stored.format.categories.items():
                 known = {value: code for code, value in enumerate(source.format.categories[column])}
-                # The last entry serves the stored code -1 of an empty cell.
+                # The last entry serves the stored code -1 of an absent source.
                 codes = np.array([*(known.get(value, -1) for value in values), -1], dtype=np.float32)
                 self._recodings.append((source.name, source.format.channels.index(column), codes))
 
@@ -54,7 +54,9 @@ class RoleCases(Dataset[Batch]):
             for source, columns in zip(self.task.sources, self._columns, strict=True)
         }
         for name, column, codes in self._recodings:
-            sources[name][:, column] = codes[sources[name][:, column].astype(np.int64)]
+            stored = sources[name][:, column]
+            is_filled = ~np.isnan(stored)
+            stored[is_filled] = codes[stored[is_filled].astype(np.int64)]
         return sources
 
     def __getitem__(self, index: int) -> Batch:

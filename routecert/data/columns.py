@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from routecert.data.gaps import is_present
 from routecert.data.live import UNSTATED, LiveCases, Patterns, Reading, Rows
 from routecert.errors import InputError
 from routecert.readers.arrays import ArrayBlock
@@ -49,7 +50,7 @@ def cases_in(block: Block, task: Task, reading: Reading, numbered: Sequence[str]
     at_hand, empty, cells = np.zeros(len(block), np.int64), np.zeros(len(block), np.int64), {}
     for index, source in enumerate(task.sources):
         if names := columns_for(source, _header(block), block.path):
-            cells[source.name] = own = _read(block, source, names)
+            cells[source.name] = own = _read(block, source, names, reading.pending)
             at_hand |= ~own.empty * np.int64(1 << index)
             empty |= own.empty * np.int64(1 << index)
 
@@ -67,7 +68,7 @@ def cases_in(block: Block, task: Task, reading: Reading, numbered: Sequence[str]
     return LiveCases(ids or numbered, at_hand, unavailable, start, read, faults, units, labels)
 
 
-def _read(block: Block, source: Source, names: Sequence[str]) -> _Cells:
+def _read(block: Block, source: Source, names: Sequence[str], pending: bool) -> _Cells:
     form, parts, faults = source.format, [], dict[int, str]()
     for name in names:
         if name in form.categories:
@@ -87,10 +88,10 @@ def _read(block: Block, source: Source, names: Sequence[str]) -> _Cells:
             f"{block.path} gives the source {source.name!r} the shape {parts[0].shape[1:]} per case, in "
             f"{', '.join(names[:9])}. Give {form.shape} in all."
         )
-    empty = ~np.isfinite(values).all(axis=1)
+    empty = ~is_present(values, form.gaps is not None and not pending)
     with np.errstate(over="ignore"):
         values = values.astype(np.float32)
-    for row in np.flatnonzero(~empty & ~np.isfinite(values).all(axis=1)).tolist():
+    for row in np.flatnonzero(~empty & np.isinf(values).any(axis=1)).tolist():
         faults[row] = f"{block.where(row)}: {source.name} is beyond the range of float32."
     empty[list(faults)] = False
     return _Cells(values.reshape(len(block), *form.shape), empty, faults)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from routecert.data.gaps import is_present
 from routecert.errors import InputError
 from routecert.task import Source
 
@@ -61,7 +62,7 @@ def as_array(source: Source, given: object) -> NDArray[np.float32]:
             f", with {', '.join(form.channels)} on the first axis" if 0 < len(form.channels) <= 20 else ""
         )
         raise InputError(f"Source {name!r} has the shape {values.shape}. Give {form.shape}{channels}.")
-    if not np.isfinite(values).all():
+    if not is_present(values.reshape(1, -1), form.gaps is not None)[0]:
         raise InputError(
             f"Source {name!r} holds NaN or infinity. Measure it again, or list it as unavailable."
         )

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from routecert.data.gaps import normalized
 from routecert.protocols import Batch, RoleData
 from routecert.readers.names import identity
 from routecert.store.files import FORMAT_VERSION, read_npz, write_npz
@@ -61,10 +62,8 @@ def hash_cases(task: Task, batches: Iterable[Batch]) -> Hashes:
     for batch in batches:
         present = batch["present"].numpy()
         values = (batch["sources"][name].float().numpy().reshape(len(present), -1) for name in task.names)
-        # Adding 0 turns −0 into 0.
-        rows = np.hstack(
-            [np.where(here[:, None], own, 0) + 0 for own, here in zip(values, present.T, strict=True)]
-        )
+        held = [np.where(here[:, None], own, 0) for own, here in zip(values, present.T, strict=True)]
+        rows = normalized(np.hstack(held))
         digests += b"".join(hashlib.sha256(row.data).digest()[:8] for row in rows)
     return np.frombuffer(digests, dtype="<i8")
 

@@ -157,8 +157,8 @@ def test_category_outside_the_reference_role_shapes_no_model(frame, load):
 
 
 def test_naturally_missing_source_cannot_be_bought_nor_what_requires_it(frame, load):
-    frame.loc[:49, "blood_2"] = np.nan
-    frame.loc[199, "ward"] = ""
+    frame.loc[:49, ["blood_1", "blood_2"]] = np.nan
+    frame.loc[199, ["age", "ward"]] = np.nan
     data = load(frame, masking="patterns", mask_patterns={"blood+ratio": 1})
     cases = cases_of(data)
     for case_id, case in cases.items():
@@ -175,6 +175,7 @@ def test_empty_labels_are_unknown_and_named_classes_can_merge(frame, load):
     frame["label"] = ["", "NA", "1.0", "2", "3"] * (N // 5)
     data = load(frame, classes={3: "well", 1: "ill", 2: "ill"})
     assert data.task.classes == ("ill", "well")
+    assert data.task.spellings == {"1": "ill", "2": "ill", "3": "well"}
     assert [cases_of(data)[str(case)]["label"] for case in range(1, 6)] == [-1, -1, 0, 0, 1]
     assert "80 cases have no label" in notes_of(data)
 
@@ -230,23 +231,6 @@ def test_table_sorted_by_outcome_is_dealt_at_random(frame, load):
     frame["label"] = np.arange(N) // 100
     samples = (load(frame.assign(age=frame.age + shift)) for shift in range(5))
     assert len({sum(int(case) > 100 for case in data.splits.case_ids["calibration"]) for data in samples}) > 2
-
-
-def test_first_rules_and_old_split_deal_by_row_number(frame, load):
-    data = load(pd.concat([frame, frame[:20]]), identical_rows="one_unit", classes={2: "ill", 10: "well"})
-    assert data.task.spellings == {"2": "ill", "10": "well"}
-    data.follow(1)
-    assert data.splits.case_ids["calibration"][:6] == [
-        "6",
-        "8",
-        "25",
-        "27",
-        "31",
-        "33",
-    ]  # as release 65e089b dealt
-    assert data.task.spellings == {}
-    pinned = load(pd.concat([frame, frame[:20]]), identical_rows="one_unit", old_split=True)
-    assert (pinned.splits.case_ids, pinned.splits.units) == (data.splits.case_ids, data.splits.units)
 
 
 def test_na_among_words_is_no_label_unless_it_is_listed(frame, load):

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from routecert.acquire.guard.limits import NO_LIMIT, Guard
-from routecert.acquire.guard.measures import measured, measures_of
+from routecert.acquire.guard.limits import NO_LIMIT, GapLimits, Guard
+from routecert.acquire.guard.measures import is_row, measured, measures_of
+from routecert.data.gaps import is_present
 from routecert.protocols import Batch, RoleData
 from routecert.splits import Role
 from routecert.task import Source, Task
@@ -23,38 +25,83 @@ _STRAY = 2000  # one value in so many, at each end, may be an error in the train
 Found = NDArray[np.float32]  # (n, measures) of one source, in the cases that have it
 
 
+@dataclass(frozen=True)
+class _Sample:
+    """What some roles hold of each source.
+
+    Attributes:
+        measures: Those of evenly spaced cases.
+        blanks: (cases, columns) the blank cells of every case that has a gap.
+        n_present: (sources,) how many cases have each.
+    """
+
+    measures: dict[str, Found]
+    blanks: dict[str, NDArray[np.bool_]]
+    n_present: NDArray[np.int64]
+    n_cases: int
+
+
 def fit_guard(data: RoleData) -> Guard:
     """Limits come from all training roles. Their margins are first tried on cases that did not set them."""
-    task, low, high = data.task, {}, {}
-    first, counts = _measure(data, _ROLES[:1])
-    second, more_counts = _measure(data, _ROLES[1:])
+    task, low, high, gaps = data.task, {}, {}, {}
+    first, second = _sample(data, _ROLES[:1]), _sample(data, _ROLES[1:])
     most_cases = _CASES_PER_UNIT * len({unit for role in _ROLES for unit in data.splits.units[role]})
-    for source in (source for source in task.sources if source.name in first and source.name in second):
-        setting, trying = first[source.name], second[source.name]
-        widening = _widening(source, setting, trying, _ALLOWED / len(task.sources), most_cases)
+    allowed = _ALLOWED / len(task.sources)
+    n_cases, n_present = first.n_cases + second.n_cases, first.n_present + second.n_present
+    for source in task.sources:
+        if source.name not in first.measures or source.name not in second.measures:
+            continue
+        setting, trying = first.measures[source.name], second.measures[source.name]
+        widening = _widening(source, setting, trying, allowed, most_cases)
         limits = _limits(source, np.concatenate([setting, trying]), widening, most_cases)
         low[source.name], high[source.name] = ([float(f"{x:.7g}") for x in side] for side in limits)
-    *present, n_cases = counts + more_counts
-    seldom = [name for name, n in zip(task.names, present, strict=True) if n_cases - n < SELDOM * n_cases]
+        if blanks := [
+            sample.blanks[source.name] for sample in (first, second) if source.name in sample.blanks
+        ]:
+            gaps[source.name] = _gap_limits(
+                np.concatenate(blanks), int(_ALLOWED * n_cases / len(task.sources))
+            )
+    seldom = [name for name, n in zip(task.names, n_present, strict=True) if n_cases - n < SELDOM * n_cases]
     can_buy = any((batch["available"] != batch["observed"]).any() for batch in data.loader("tuning"))
-    return Guard(low, high, seldom if can_buy else [])
+    return Guard(low, high, seldom if can_buy else [], gaps)
 
 
-def _measure(data: RoleData, roles: list[Role]) -> tuple[dict[str, Found], NDArray[np.int64]]:
-    """The measures of evenly spaced cases. Then how many cases have each source, and how many there are."""
-    task, parts = data.task, dict[str, list[Found]]()
+def _sample(data: RoleData, roles: list[Role]) -> _Sample:
+    task, measures, blanks = data.task, dict[str, list[Found]](), dict[str, list[NDArray[np.bool_]]]()
     n_cases = sum(len(data.splits.case_ids[role]) for role in roles)
     step = math.ceil(n_cases * sum(len(measures_of(source)) for source in task.sources) / _MAX_NUMBERS)
-    counts = np.zeros(len(task.sources) + 1, dtype=np.int64)
+    n_present = np.zeros(len(task.sources), dtype=np.int64)
     for batch in (batch for role in roles for batch in data.loader(role)):
         present = batch["present"].numpy()
-        counts += [*present.sum(axis=0), len(present)]
+        n_present += present.sum(axis=0)
         for source, values in _well_formed(task, batch):
-            if len(values := values[::step][present[::step, task.names.index(source.name)]]):
+            has, allows_gaps = present[:, task.names.index(source.name)], source.format.gaps is not None
+            if allows_gaps and (blank := np.isnan(values[has])).any():
+                blanks.setdefault(source.name, []).append(blank[blank.any(axis=1)])
+            if len(values := values[::step][has[::step]]):
                 found = measured(source, values)
-                parts.setdefault(source.name, []).append(found[np.isfinite(found).all(axis=1)])
-    joined = {name: np.concatenate(own) for name, own in parts.items()}
-    return {name: found for name, found in joined.items() if len(found)}, counts
+                if len(found := found[is_present(found, allows_gaps and is_row(source))]):
+                    measures.setdefault(source.name, []).append(found)
+    return _Sample(
+        {name: np.concatenate(parts) for name, parts in measures.items()},
+        {name: np.concatenate(parts) for name, parts in blanks.items()},
+        n_present,
+        n_cases,
+    )
+
+
+def _gap_limits(blank: NDArray[np.bool_], n_allowed: int) -> GapLimits:
+    """Limits that would decline at most `n_allowed` training cases, if each were left out in turn.
+
+    A case that holds a column's only blank would, if left out, have a blank where training had none.
+    """
+    per_column = blank.sum(axis=0)
+    n_unusual = np.sort(blank[:, per_column == 1].sum(axis=1))[::-1]
+    # One such case shows one odd cell, and not that blanks are scattered.
+    n_allowed = max(n_allowed, 1)
+    most_elsewhere = int(n_unusual[n_allowed]) if n_allowed < len(n_unusual) else 0
+    most = min(2 * int(blank.sum(axis=1).max()), blank.shape[1] - 1)
+    return GapLimits(np.flatnonzero(per_column).tolist(), most, most_elsewhere)
 
 
 def _well_formed(task: Task, batch: Batch) -> Iterable[tuple[Source, NDArray[np.float32]]]:
@@ -80,42 +127,56 @@ def _widening(
     return np.array([*_WIDENINGS, np.inf])[step]
 
 
+class _Ordered:
+    """Each measure's values in order, without its gaps."""
+
+    def __init__(self, found: Found) -> None:
+        self.values = np.sort(found, axis=0).astype(np.float64)  # NaN sorts last
+        self.count = (~np.isnan(found)).sum(axis=0)
+        self.stray = self.count // _STRAY
+
+    def from_bottom(self, rank: NDArray[np.int64]) -> NDArray[np.float64]:
+        return np.asarray(self.values[rank, np.arange(len(rank))])
+
+    def from_top(self, rank: NDArray[np.int64]) -> NDArray[np.float64]:
+        return self.from_bottom(self.count - 1 - rank)
+
+
 def _limits(
     source: Source, found: Found, widening: NDArray[np.float64], most_cases: int
 ) -> NDArray[np.float64]:
-    """(2, measures). An infinite widening lifts a measure's limits."""
-    kinds = np.array([measure.kind for measure in measures_of(source)])
-    ordered, stray = np.sort(found, axis=0).astype(np.float64), len(found) // _STRAY
-    doubt = 1 / math.sqrt(min(len(found), most_cases))  # few cases show little of the tails
+    """(2, measures). A measure has no limits if its widening is infinite, or if it was always blank."""
+    kinds, ordered = np.array([measure.kind for measure in measures_of(source)]), _Ordered(found)
     with np.errstate(all="ignore"):
+        uncertainty = 1 / np.sqrt(np.minimum(ordered.count, most_cases))  # few cases show little of the tails
         limits = np.where(
             kinds == "amplitude",
-            _amplitude_limits(ordered, stray, np.exp(widening * (0.2 + 10 * doubt))),
-            _value_limits(ordered, stray, widening * (1 + 20 * doubt), widening <= 2),
+            _amplitude_limits(ordered, np.exp(widening * (0.2 + 10 * uncertainty))),
+            _value_limits(ordered, widening * (1 + 20 * uncertainty), widening <= 2),
         )
     limits[:, kinds == "category"] = [[0], [NO_LIMIT]]
-    limits[:, np.isinf(widening)] = [[-NO_LIMIT], [NO_LIMIT]]
+    limits[:, np.isinf(widening) | (ordered.count == 0)] = [[-NO_LIMIT], [NO_LIMIT]]
     return limits.clip(-NO_LIMIT, NO_LIMIT)
 
 
 def _value_limits(
-    ordered: NDArray[np.float64], stray: int, factor: NDArray[np.float64], keeps_sign: NDArray[np.bool_]
+    ordered: _Ordered, factor: NDArray[np.float64], keeps_sign: NDArray[np.bool_]
 ) -> NDArray[np.float64]:
     """Half the range beyond each end, or more where the last few values show a long tail."""
-    least, most, inner = ordered[stray], ordered[-1 - stray], min(stray + 5, len(ordered) // 2)
+    least, most = ordered.from_bottom(ordered.stray), ordered.from_top(ordered.stray)
+    inner = np.minimum(ordered.stray + 5, ordered.count // 2)
+    near_least, near_most = ordered.from_bottom(inner), ordered.from_top(inner)
     # A column that nearly always holds one value, as a rare flag does, says little of its own range.
-    is_sparse = ordered[len(ordered) // 20] == ordered[-1 - len(ordered) // 20]
-    span = np.where(is_sparse, 2 * max((most - least).max(), 1), most - least)
-    below = factor * np.maximum(span / 2, 3 * (ordered[inner] - least))
-    above = factor * np.maximum(span / 2, 3 * (most - ordered[-1 - inner]))
+    is_sparse = ordered.from_bottom(ordered.count // 20) == ordered.from_top(ordered.count // 20)
+    span = np.where(is_sparse, 2 * np.fmax.reduce(most - least, initial=1), most - least)
+    below = factor * np.maximum(span / 2, 3 * (near_least - least))
+    above = factor * np.maximum(span / 2, 3 * (most - near_most))
     # A positive quantity in a larger unit shrinks towards 0, which only a ratio shows.
-    ratio = np.maximum(np.sqrt(most / least), (ordered[inner] / least) ** 3) ** factor
+    ratio = np.maximum(np.sqrt(most / least), (near_least / least) ** 3) ** factor
     floor = np.where((least > 0) & ~is_sparse, least / ratio, np.where(least >= 0, 0, -np.inf))
     return np.array([np.maximum(least - below, np.where(keeps_sign, floor, -np.inf)), most + above])
 
 
-def _amplitude_limits(
-    ordered: NDArray[np.float64], stray: int, factor: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    least, most = ordered[stray], ordered[-1 - stray]
+def _amplitude_limits(ordered: _Ordered, factor: NDArray[np.float64]) -> NDArray[np.float64]:
+    least, most = ordered.from_bottom(ordered.stray), ordered.from_top(ordered.stray)
     return np.array([least / factor, np.where(most > 0, most * factor, np.inf)])

@@ -29,8 +29,8 @@ class Measure:
 def measures_of(source: Source) -> list[Measure]:
     """What the columns of `measured` are."""
     form = source.format
-    names = list(form.channels) or [f"{source.name}[{index}]" for index in range(form.shape[0])]
-    if _is_row(source):
+    names = source.channel_names
+    if is_row(source):
         return [Measure("category" if name in form.categories else "value", name) for name in names]
     names = names if len(names) <= _MAX_CHANNELS else [source.name]
     names = [f"lead {name}" for name in names] if form.kind == "ecg" else names
@@ -41,11 +41,15 @@ def measures_of(source: Source) -> list[Measure]:
 
 def measured(source: Source, values: NDArray[np.float32]) -> NDArray[np.float32]:
     """(n, measures) from (n, *shape): a row's values, a channel's swing and mean, or a lead's mean step."""
-    if _is_row(source):
+    if is_row(source):
         return values
     n_channels = source.format.shape[0] if source.format.shape[0] <= _MAX_CHANNELS else 1
     channels = values.reshape(len(values), n_channels, -1)
     with np.errstate(all="ignore"):
+        if source.format.gaps is not None:  # the mean in a gap changes neither measure
+            blank = np.isnan(channels)
+            means = np.nansum(channels, axis=2, keepdims=True) / (~blank).sum(axis=2, keepdims=True)
+            channels = np.where(blank, means.astype(np.float32), channels)
         if source.format.kind == "ecg":  # artefacts would widen the range of the swings
             steps = np.abs(np.diff(channels)).mean(axis=2)
             return np.concatenate([steps, steps.mean(axis=1, keepdims=True)], axis=1)
@@ -53,6 +57,7 @@ def measured(source: Source, values: NDArray[np.float32]) -> NDArray[np.float32]
         return np.concatenate([swings, swings.mean(axis=1, keepdims=True), channels.mean(axis=2)], axis=1)
 
 
-def _is_row(source: Source) -> bool:
+def is_row(source: Source) -> bool:
+    """Whether each of a source's values is a measure of its own."""
     form = source.format
     return len(form.shape) == 1 and (form.shape[0] <= _MAX_CHANNELS or bool(form.categories))

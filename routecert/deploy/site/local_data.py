@@ -20,7 +20,7 @@ _BATCH = 128
 
 @dataclass(frozen=True)
 class LocalCases:
-    """n cases with every source that they have. One that cannot be read is NaN, and so declines if bought."""
+    """n cases with every source that they have. One that cannot be read is infinite, so it declines."""
 
     task: Task
     case_id: NDArray[np.str_]
@@ -102,7 +102,7 @@ def _whole(server: Server, cases: LiveCases, faults: dict[str, str]) -> LocalCas
         values[source.name] = own = np.zeros((n, *source.format.shape), np.float32)
         if len(rows := np.flatnonzero(present >> index & 1)):
             own[rows], found = cases.read(source, rows)
-            own[[*found, *cases.faults]] = np.nan
+            own[[*found, *cases.faults]] = np.inf
             faults.update({cases.case_id[row]: fault for row, fault in {**found, **cases.faults}.items()})
     start = (server.starts(cases.start) | task.mandatory_pattern) & present
     start = obtainable(task, task.full_pattern & ~start)
