@@ -29,6 +29,7 @@ COMMANDS = {
     "recertify": "certify a bundle anew on a site's own cases",
     "sync": "upload the offline W&B runs of a folder, also after it has moved",
 }
+_CONFIGURED = ("fit", "certify", "test", "compare")  # these take a run's config
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
@@ -43,9 +44,7 @@ def main(args: Sequence[str] | None = None) -> int:
         print(__version__)
         return 0
     try:
-        if name not in COMMANDS:
-            raise InputError(f"{name!r} is no command. Choose from {', '.join(COMMANDS)}.")
-        status: int = import_module(f"routecert.cli.{name.replace('-', '_')}").main(rest)
+        status = _dispatch(name, rest)
         sys.stdout.flush()
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -64,6 +63,24 @@ def main(args: Sequence[str] | None = None) -> int:
         print(f"error: Cannot write {place}: {fault.strerror}. {remedy}, and run again.", file=sys.stderr)
         return 2
     return status
+
+
+def _dispatch(name: str, args: Sequence[str]) -> int:
+    if name not in COMMANDS:
+        raise InputError(f"{name!r} is no command. Choose from {', '.join(COMMANDS)}.")
+    if name not in _CONFIGURED:
+        from routecert.cli.parsing import call
+
+        function = name.replace("-", "_")
+        return call(getattr(import_module(f"routecert.cli.{function}"), function), args)
+    if args in (["-h"], ["--help"]):  # answered before Lightning's import, which takes seconds
+        from routecert.cli.run_options import print_help
+
+        print_help(name, {})
+    from routecert.cli import configuration, training
+
+    getattr(training, name)(configuration.Configuration(name, args))
+    return 0
 
 
 def _disk_fault(error: BaseException | None) -> OSError | None:

@@ -2,16 +2,15 @@
 
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from routecert.certify import CertificationOptions
 from routecert.certify.case_table import OPTIONAL_COLUMNS, REQUIRED_COLUMNS, CaseTable, required_columns
-from routecert.certify.options import BY_CLASS
 from routecert.certify.table_checks import check_correct
 from routecert.certify.tabular import certify_tables, store
-from routecert.cli.parsing import CommandParser, add_dialect_options, dialect_of, named_number, pair
+from routecert.cli.parsing import DialectFlags, FieldsOf
 from routecert.errors import InputError
 from routecert.readers.dialect import Dialect
 from routecert.readers.names import GAPS, identity
@@ -19,26 +18,50 @@ from routecert.readers.tables import read_table
 from routecert.report.terminal import print_certificate, print_line
 from routecert.run_folder import RunFolder
 
+_GUARANTEE = FieldsOf(
+    CertificationOptions,
+    (
+        *("alpha", "delta", "target", "scope", "delta_shares", "test", "per_unit", "confidence_weight"),
+        *("looks", "bill_delta", "cost_limit", "patterns", "class_alpha", "miss_cap", "prevalence", "seed"),
+    ),
+)
 
-def main(args: list[str]) -> int:
-    parsed = _parser().parse_args(args)
-    dialect = dialect_of(parsed)
-    given = {name: value for name, value in vars(parsed).items() if name not in vars(dialect)}
-    paths = {role: given.pop(role) for role in ("calibration", "tuning", "evaluation")}
-    out, population = given.pop("out"), given.pop("population")
-    for name in BY_CLASS:
-        if len(dict(given[name])) < len(given[name]):
-            raise InputError(f"--{name} names one class twice. Keep one.")
-        given[name] = dict(given[name])
-    given["cell_map"] = {}
-    for pattern, cell in given.pop("cell"):
-        given["cell_map"].setdefault(cell, []).append(pattern)
-    given["cells"] = given.pop("baseline") or ("map" if given["cell_map"] else "pattern")
+
+def certify_table(
+    cases: Path,
+    *,
+    out: Path,
+    tuning: Path | None = None,
+    evaluation: Path | None = None,
+    population: Literal["new_units", "these_units"] = "new_units",
+    cell: list[str] | None = None,
+    baseline: Literal["pooled", "global_cutoff"] | None = None,
+    guarantee: Annotated[dict[str, Any], _GUARANTEE],
+    dialect: DialectFlags,
+) -> None:
+    """Certify cases that your own system routed.
+
+    Args:
+        cases: CSV or Parquet with the columns pattern, confidence and correct, and optionally unit, cost,
+            prediction and label.
+        out: The folder for the certificate and a copy of the cases.
+        tuning: A table of other cases, which guides the test and adds power.
+        evaluation: A table of yet other cases, on which the bill is bounded.
+        population: these_units lets a unit repeat, and covers no other.
+        cell: Certify cells of patterns instead, each given as PATTERN=CELL.
+        baseline: A design with no guarantee per pattern.
+    """
+    if cell and baseline:
+        raise InputError("--cell and --baseline each say what is certified as one. Drop one.")
+    if cell or baseline:
+        guarantee |= {"cells": baseline or "map", "cell_map": _cell_map(cell or [])}
     try:
-        options = CertificationOptions(**given)
+        options = CertificationOptions(**guarantee)
     except InputError as error:
         raise InputError(str(error).replace("certification.", "--")) from None
-    tables = {role: _read(path, role, options, dialect) for role, path in paths.items() if path is not None}
+    given = {"calibration": cases, "tuning": tuning, "evaluation": evaluation}
+    paths = {role: path for role, path in given.items() if path}
+    tables = {role: _read(path, role, options, Dialect(**dialect)) for role, path in paths.items()}
     for first, second in combinations(tables, 2):
         if paths[second].samefile(paths[first]):
             raise InputError(
@@ -46,7 +69,16 @@ def main(args: list[str]) -> int:
             )
     print_certificate(store(certify_tables(tables, options, population), tables, out))
     print_line(f"Wrote {RunFolder(out).certificate}")
-    return 0
+
+
+def _cell_map(pairs: list[str]) -> dict[str, list[str]]:
+    cells: dict[str, list[str]] = {}
+    for pair in pairs:
+        pattern, _, cell = pair.rpartition("=")
+        if not pattern or not cell:
+            raise InputError(f"--cell {pair!r} is not two parts joined by =. Give PATTERN=CELL.")
+        cells.setdefault(cell, []).append(pattern)
+    return cells
 
 
 def _read(path: Path, role: str, options: CertificationOptions, dialect: Dialect) -> CaseTable:
@@ -68,72 +100,3 @@ def _read(path: Path, role: str, options: CertificationOptions, dialect: Dialect
 def _identities(names: list[str]) -> list[str]:
     known = {name: "" if name.lower() in GAPS else identity(name) for name in set(names)}
     return [known[name] for name in names]
-
-
-def _parser() -> CommandParser:
-    parser, defaults = CommandParser("certify-table"), CertificationOptions()
-    add = parser.add_argument
-    add(
-        "calibration",
-        metavar="cases",
-        type=Path,
-        help="CSV or Parquet with the columns pattern, confidence and correct, and optionally unit, cost, "
-        "prediction and label",
-    )
-    add("--out", type=Path, required=True, help="the folder for the certificate and a copy of the cases")
-    add("--tuning", type=Path, help="a table of other cases, which guides the test and adds power")
-    add("--evaluation", type=Path, help="a table of yet other cases, on which the bill is bounded")
-    add("--alpha", type=float, default=defaults.alpha, help="the cap on errors among answers (%(default)s)")
-    add("--delta", type=float, default=defaults.delta, help="the chance of a false certificate (%(default)s)")
-    for name, choices, meaning in (
-        ("target", ("label", "reference"), "what the column `correct` is about"),
-        ("scope", ("pointwise", "simultaneous"), "whether it holds for each pattern or for all at once"),
-        ("delta_shares", ("equal", "by_size"), "how a simultaneous claim shares delta among patterns"),
-        ("test", ("tuned_start", "split"), "our test, or the paper's"),
-        ("population", ("new_units", "these_units"), "these_units lets a unit repeat, and covers no other"),
-    ):
-        add(f"--{name}", choices=choices, default=choices[0], help=f"{meaning} (%(default)s)")
-    add(
-        "--per_unit",
-        choices=("one", "all", "auto"),
-        help="where units have several cases, test a random one of each, all by betting on units, or "
-        "whichever answers more on the tuning table",
-    )
-    add(
-        "--confidence_weight",
-        type=int,
-        default=defaults.confidence_weight,
-        help="the tuning cases that its confidence is worth (%(default)s)",
-    )
-    add("--looks", type=int, default=1, help="the times that you may add cases and certify in --out (1)")
-    add("--bill_delta", type=float, help="bound the mean cost and answered share, false with this chance")
-    add("--cost_limit", type=float, help="for the bill, the most that one case can cost")
-    several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
-    add("--patterns", metavar="NAME", help="the only patterns that may answer", **several)
-    add(
-        "--class_alpha",
-        type=named_number,
-        metavar="CLASS=CAP",
-        help="caps on errors by predicted class",
-        **several,
-    )
-    add(
-        "--miss_cap",
-        type=named_number,
-        metavar="CLASS=CAP",
-        help="caps on a true class answered wrongly",
-        **several,
-    )
-    add(
-        "--prevalence",
-        type=named_number,
-        metavar="CLASS=SHARE",
-        help="true classes' shares in deployment",
-        **several,
-    )
-    grouping = parser.add_mutually_exclusive_group().add_argument
-    grouping("--cell", type=pair, metavar="PATTERN=CELL", help="certify cells of patterns instead", **several)
-    grouping("--baseline", choices=("pooled", "global_cutoff"), help="a design with no guarantee per pattern")
-    add("--seed", type=int, default=defaults.seed, help="seeds any division of the cases (%(default)s)")
-    add_dialect_options(parser)
-    return parser

@@ -2,19 +2,16 @@
 
 from pathlib import Path
 
-from routecert.cli.parsing import CommandParser
+from routecert.deploy.export import export as write_bundle
 from routecert.run_folder import RunFolder
 
 
-def main(args: list[str]) -> int:
-    parser = CommandParser("export")
-    parser.add_argument("--run_dir", type=Path, required=True, help="a run folder with a certificate")
-    parser.add_argument(
-        "--out", type=Path, required=True, help="the bundle: a folder that does not exist yet"
-    )
-    options = parser.parse_args(args)
-    from routecert.deploy.export import export
+def export(*, run_dir: Path, out: Path) -> None:
+    """Write a bundle for deployment.
 
-    bundle_id = export(RunFolder(options.run_dir), options.out)
-    print(f"Bundle: {options.out}\nId: {bundle_id}")
-    return 0
+    Args:
+        run_dir: A run folder with a certificate.
+        out: The bundle: a folder that does not exist yet.
+    """
+    bundle_id = write_bundle(RunFolder(run_dir), out)
+    print(f"Bundle: {out}\nId: {bundle_id}")

@@ -6,45 +6,48 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from importlib import resources
 from pathlib import Path
 
 import yaml
 
-from routecert import configs
-from routecert.cli.parsing import CommandParser, add_dialect_options, dialect_of
+from routecert.certify.options import CertificationOptions
+from routecert.cli.parsing import DialectFlags
 from routecert.errors import InputError
+from routecert.readers.dialect import Dialect
 from routecert.readers.names import GAPS, merge_spellings
 from routecert.readers.profile import NEGLIGIBLE_REPEATS, Column, count_repeats, profile
 from routecert.readers.tables import Table, read_table
 from routecert.task import EMPTY_PATTERN, MAX_CLASSES, MAX_SOURCES
 
 _FEW_CASES = 20
+_DRAFT = """\
+# Check the lines that have comments, then: routecert fit --config THIS_FILE --run_dir run
+data:
+  class_path: OwnData
+  init_args:
+    {data}
+policy:
+  max_mean_cost: null  # a budget per case, if you have one
+certification:
+  alpha: {alpha}  # the cap on the error rate among answers"""
 
 
-def main(args: list[str]) -> int:
-    parser = CommandParser("init")
-    parser.add_argument("table", type=Path, help="CSV, xlsx or Parquet, with a row per case")
-    parser.add_argument("--label", required=True, help="the column of the class")
-    add_dialect_options(parser)
-    options = parser.parse_args(args)
-    dialect = dialect_of(options)
-    table = read_table(options.table, [options.label], dialect)
-    label = table.spelling_of(options.label)
-    given = {"data_dir": str(options.table.absolute()), **asdict(dialect)}
+def init(table: Path, *, label: str, dialect: DialectFlags) -> None:
+    """Print a config for your table.
+
+    Args:
+        table: CSV, xlsx or Parquet, with a row per case.
+        label: The column of the class.
+    """
+    saved_as = Dialect(**dialect)
+    rows = read_table(table, [label], saved_as)
+    label = rows.spelling_of(label)
+    given = {"data_dir": str(table.absolute()), **asdict(saved_as)}
     data = [f"{key}: {_quoted(value)}" for key, value in given.items() if value]
-    data += _label_lines(table, label)
-    columns = profile(table, label)
-    data += [*_unit_lines(table, columns, label), *_source_lines(table, columns)]
-    auto = yaml.safe_load((resources.files(configs) / "auto.yaml").read_bytes())
-    auto["certification"] = {"target": "label", "alpha": 0.1, **auto.get("certification", {})}
-    print("# Check the lines that have comments, then: routecert fit --config THIS_FILE --run_dir run")
-    print("data:\n  class_path: OwnData\n  init_args:")
-    print("\n".join(f"    {line}" for line in data))
-    settings = yaml.safe_dump(auto, sort_keys=False)
-    settings = settings.replace("alpha: 0.1\n", "alpha: 0.1  # the cap on the error rate among answers\n", 1)
-    print(settings.replace("policy:\n", "policy:\n  # max_mean_cost: 5  # a budget per case\n", 1), end="")
-    return 0
+    data += _label_lines(rows, label)
+    columns = profile(rows, label)
+    data += [*_unit_lines(rows, columns, label), *_source_lines(rows, columns)]
+    print(_DRAFT.format(data="\n    ".join(data), alpha=CertificationOptions.alpha))
 
 
 def _label_lines(table: Table, label: str) -> Iterator[str]:

@@ -2,32 +2,35 @@
 
 from pathlib import Path
 
-from routecert.cli.parsing import CommandParser, add_dialect_options, dialect_of
+from routecert.cli.parsing import DialectFlags
 from routecert.deploy import Monitor
 from routecert.deploy.feeds import read_outcomes, see_outcomes, see_routes
 from routecert.deploy.manifest import read_manifest
+from routecert.readers.dialect import Dialect
 from routecert.report.terminal import print_line, print_table
 
 
-def main(args: list[str]) -> int:
-    parser = CommandParser("monitor")
-    parser.add_argument("bundle", type=Path, help="what `export` wrote")
-    parser.add_argument("routes", type=Path, nargs="+", help="what `predict` wrote, oldest first")
-    parser.add_argument(
-        "--outcomes",
-        type=Path,
-        help="a table in any order, with case_id, perhaps unit, and a column named after the certificate's "
-        "target: label or reference. Without it, only the mix of patterns is tested",
-    )
-    parser.add_argument(
-        "--delta", type=float, help="the chance of ever a false alarm (default: the certificate's)"
-    )
-    add_dialect_options(parser)
-    options = parser.parse_args(args)
-    manifest, certificate = read_manifest(options.bundle)
-    monitor = Monitor(certificate, options.delta)
-    outcomes = read_outcomes(options.outcomes, certificate, dialect_of(options)) if options.outcomes else []
-    has_units = see_routes(monitor, options.routes, manifest["bundle_id"], outcomes)
+def monitor(
+    bundle: Path,
+    routes: list[Path],
+    *,
+    outcomes: Path | None = None,
+    delta: float | None = None,
+    dialect: DialectFlags,
+) -> int:
+    """Watch a bundle's outcomes for excess risk and drift.
+
+    Args:
+        bundle: What `export` wrote.
+        routes: What `predict` wrote, oldest first.
+        outcomes: A table in any order, with case_id, perhaps unit, and a column named after the certificate's
+            target: label or reference. Without it, only the mix of patterns is tested.
+        delta: The chance of ever a false alarm. By default, the certificate's.
+    """
+    manifest, certificate = read_manifest(bundle)
+    monitor = Monitor(certificate, delta)
+    known = read_outcomes(outcomes, certificate, Dialect(**dialect)) if outcomes else []
+    has_units = see_routes(monitor, routes, manifest["bundle_id"], known)
     if not has_units and certificate.population.unit not in ("case", "unit"):
         print_line(
             f"A case with no `unit` is taken for another {certificate.population.unit}. "
@@ -38,8 +41,8 @@ def main(args: list[str]) -> int:
         print_line(f"{monitor.n_repeats} cases are of a unit that was seen before, and are not tested.")
     if monitor.n_outside:
         print_line(f"{monitor.n_outside} cases began outside the certificate's population, and declined.")
-    if options.outcomes:
-        if idle := see_outcomes(monitor, outcomes):
+    if outcomes:
+        if idle := see_outcomes(monitor, known):
             print_line(f"{idle} outcomes are of declined or untested cases, which bear on no cap.")
         _print_risk(monitor)
     _print_mix(monitor)

@@ -1,39 +1,78 @@
 """`routecert plan`: count the calibration cases that a certificate needs."""
 
-import json
+import inspect
 from collections.abc import Callable
 from functools import partial
+from json import dumps
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from routecert.certify import Certificate
+from routecert.certify import Certificate, CertificationOptions
 from routecert.certify.planning import plan_ahead, plan_for_run
-from routecert.cli.parsing import CommandParser
 from routecert.errors import InputError
 from routecert.report.terminal import more_cases_advice, print_line, print_look, print_table
 from routecert.store.verification import locate
 
 
-def main(args: list[str]) -> int:
-    parser = _parser()
-    given = parser.parse_args(args)
-    ahead = {name: value for name, value in vars(given).items() if name not in ("run_dir", "json")}
+def plan(
+    *,
+    alpha: float = CertificationOptions.alpha,
+    delta: float = CertificationOptions.delta,
+    patterns: int = 1,
+    policies: int = 1,
+    sequential: bool = False,
+    continue_from: int = 0,
+    risk: float | None = None,
+    power: float = 0.8,
+    share: float | None = None,
+    looks: int = 1,
+    delta_shares: Literal["equal", "by_size"] = "equal",
+    prevalence: tuple[float, float] | None = None,
+    per_unit: Literal["one", "all", "auto"] | None = None,
+    cases_per_unit: int = 10,
+    correlation: float = 0.1,
+    bill_delta: float | None = None,
+    run_dir: Path | None = None,
+    json: bool = False,
+) -> None:
+    """Count the calibration cases that a certificate needs.
+
+    Args:
+        alpha: The cap on errors among answers.
+        delta: The chance of a false certificate.
+        patterns: The number of patterns in a simultaneous claim.
+        policies: The number of policies that calibration chooses among.
+        sequential: Test the policies in order, so that their number costs nothing.
+        continue_from: The number of patterns from which a policy may buy on.
+        risk: The true risk that you expect among answers.
+        power: The wanted chance to pass at that risk.
+        share: The share of all cases that is answered at the pattern.
+        looks: How many times you may add cases and certify.
+        delta_shares: by_size gives the pattern --share of delta.
+        prevalence: A class's share in calibration, and then in deployment.
+        per_unit: Count the units that a claim on new units needs.
+        cases_per_unit: For --per_unit all.
+        correlation: Of the errors within a unit.
+        bill_delta: Show how tightly evaluation cases bound the answered --share.
+        run_dir: Instead, say what each declined pattern of this run or table lacks.
+        json: Print one line of JSON.
+    """
+    settings = {name: value for name, value in locals().items() if name not in ("run_dir", "json")}
     show: Callable[[dict[str, Any]], None]
-    if given.run_dir is None:
-        plan, show = plan_ahead(**ahead), _print_ahead
+    if run_dir is None:
+        counts, show = plan_ahead(**settings), _print_ahead
     else:
-        for name, value in ahead.items():
-            if value != parser.get_default(name):
+        for name, value in settings.items():
+            if value != inspect.signature(plan).parameters[name].default:
                 raise InputError(
                     f"--run_dir reads the run's own settings, so --{name} has no effect. Drop one."
                 )
-        certificate = Certificate.load(locate(given.run_dir)[1])
-        plan, show = plan_for_run(certificate), partial(_print_for_run, certificate)
-    if given.json:
-        print(json.dumps(plan))
+        certificate = Certificate.load(locate(run_dir)[1])
+        counts, show = plan_for_run(certificate), partial(_print_for_run, certificate)
+    if json:
+        print(dumps(counts))
     else:
-        show(plan)
-    return 0
+        show(counts)
 
 
 def _print_ahead(plan: dict[str, Any]) -> None:
@@ -85,38 +124,3 @@ def _print_for_run(certificate: Certificate, plan: dict[str, Any]) -> None:
         "These counts assume that errors go on at the observed rate, or at none where too few cases were "
         f"tested. {more_cases_advice(certificate)}"
     )
-
-
-def _parser() -> CommandParser:
-    parser = CommandParser("plan")
-    add = parser.add_argument
-    add("--alpha", type=float, default=0.1, help="the cap on errors among answers (%(default)s)")
-    add("--delta", type=float, default=0.1, help="the chance of a false certificate (%(default)s)")
-    add("--patterns", type=int, default=1, help="the patterns of a simultaneous claim (%(default)s)")
-    add("--policies", type=int, default=1, help="the policies that calibration chooses among (%(default)s)")
-    add("--sequential", action="store_true", help="walk the policies in order, so that their number is free")
-    add("--continue_from", type=int, default=0, metavar="N", help="patterns from which a policy may buy on")
-    add("--risk", type=float, help="the true risk that you expect among answers")
-    add("--power", type=float, default=0.8, help="the wanted chance to pass at that risk (%(default)s)")
-    add("--share", type=float, help="the share of all cases that is answered at the pattern")
-    add("--looks", type=int, default=1, help="the times that you may add cases and certify (%(default)s)")
-    add(
-        "--delta_shares",
-        choices=("equal", "by_size"),
-        default="equal",
-        help="by_size gives the pattern --share of delta",
-    )
-    add(
-        "--prevalence",
-        type=float,
-        nargs=2,
-        metavar=("FOUND", "STATED"),
-        help="a class's share in calibration, and in deployment",
-    )
-    add("--per_unit", choices=("one", "all", "auto"), help="count the units that a claim on new units needs")
-    add("--cases_per_unit", type=int, default=10, metavar="N", help="for --per_unit all (%(default)s)")
-    add("--correlation", type=float, default=0.1, help="of the errors within a unit (%(default)s)")
-    add("--bill_delta", type=float, help="show how tightly evaluation cases bound the answered --share")
-    add("--run_dir", type=Path, help="instead, say what each declined pattern of this run or table lacks")
-    add("--json", action="store_true", help="print one line of JSON")
-    return parser

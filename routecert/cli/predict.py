@@ -2,48 +2,51 @@
 
 from pathlib import Path
 
-from routecert.cli.parsing import CommandParser, add_dialect_options, dialect_of
+from routecert.cli.parsing import DialectFlags
 from routecert.data.live import Reading
+from routecert.deploy.bundle import Bundle
+from routecert.deploy.predict import predict_files
 from routecert.errors import InputError
+from routecert.readers.dialect import Dialect
 from routecert.report.terminal import print_line
 
 
-def main(args: list[str]) -> int:
-    parser = CommandParser("predict")
-    add = parser.add_argument
-    add("bundle", type=Path, help="what `export` wrote")
-    add("files", type=Path, nargs="+", help="tables, arrays (HDF5, NPZ), or WFDB records or folders of them")
-    add("--out", type=Path, default=Path("routes.csv"), help="one row per case (default: routes.csv)")
-    add("--id_column", help="the column of case ids (default: the row's number)")
-    add("--unit_column", help="the column of the patient or other unit, which is copied for `monitor`")
-    add("--pending", action="store_true", help="an empty cell or a lacking lead is not yet bought")
-    add(
-        "--unavailable",
-        nargs="+",
-        default=[],
-        metavar="SOURCE",
-        help="an outage: sources that no case can have. A case that wants one declines",
-    )
-    add("--allow_code", action="store_true", help="import the bundle's parts from outside RouteCert")
-    add_dialect_options(parser)
-    options = parser.parse_args(args)
-    if options.out.exists() and any(options.out.samefile(path) for path in options.files if path.exists()):
-        raise InputError(f"--out {options.out} is one of the input files. Choose another name.")
-    from routecert.deploy.bundle import Bundle  # these import torch
-    from routecert.deploy.predict import predict_files
+def predict(
+    bundle: Path,
+    files: list[Path],
+    *,
+    out: Path = Path("routes.csv"),
+    id_column: str | None = None,
+    unit_column: str | None = None,
+    pending: bool = False,
+    unavailable: list[str] | None = None,
+    allow_code: bool = False,
+    dialect: DialectFlags,
+) -> None:
+    """Route files through a bundle.
 
-    bundle = Bundle.load(options.bundle, allow_code=options.allow_code)
-    reading = Reading(options.id_column, options.unit_column, options.pending, dialect_of(options))
-    tally = predict_files(bundle, options.files, options.out, reading, options.unavailable)
+    Args:
+        bundle: What `export` wrote.
+        files: Tables, arrays (HDF5, NPZ), or WFDB records or folders of them.
+        out: Gets one row per case.
+        id_column: The column of case ids. By default, the row's number.
+        unit_column: The column of the patient or other unit, which is copied for `monitor`.
+        pending: A source that a case lacks is not yet bought, and can be ordered.
+        unavailable: An outage: sources that no case can have. A case that wants one declines.
+        allow_code: Import the bundle's parts from outside RouteCert.
+    """
+    if out.exists() and any(out.samefile(path) for path in files if path.exists()):
+        raise InputError(f"--out {out} is one of the input files. Choose another name.")
+    reading = Reading(id_column, unit_column, pending, Dialect(**dialect))
+    tally = predict_files(Bundle.load(bundle, allow_code=allow_code), files, out, reading, unavailable or [])
     for note, count in tally.notes.items():
         print_line(f"{count:,} cases: {note}", "yellow")
     waiting = f", with {tally.statuses['acquire']} waiting for a source" * bool(tally.orders)
     print_line(
         f"{tally.statuses['answered']} answered and {tally.statuses['declined']} declined{waiting}. "
-        f"Routes: {options.out}"
+        f"Routes: {out}"
     )
     for cause, count in tally.causes.most_common():
         print_line(f"  {count} declined: {cause}")
     for order, count in tally.orders.most_common():
         print_line(f"  {count} to acquire: {order}")
-    return 0

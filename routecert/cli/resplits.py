@@ -1,38 +1,29 @@
 """`routecert resplits`."""
 
-from argparse import ArgumentParser
+from collections.abc import Sequence
 from pathlib import Path
 
-from routecert.cli.parsing import CommandParser
 from routecert.report.study_sheets import certifier_sheet, noise_sheet, tally_sheet
 from routecert.report.terminal import print_line, print_table
 from routecert.study import resplit_run
-from routecert.study.certifiers import NAMED, OWN
+from routecert.study.certifiers import OWN
 from routecert.study.runs import RESPLITS_FILE, Study
 
 
-def main(args: list[str]) -> int:
-    parser = CommandParser("resplits")
-    parser.add_argument("--run_dir", type=Path, required=True, metavar="RUN", help="a certified run")
-    add_resplit_options(parser, certifiers=[])
-    given = parser.parse_args(args)
-    run = resplit_run(given.run_dir, given.certifiers, n_resplits=given.resplits, seed=given.resplit_seed)
-    print_study(Study([run]))
-    print_line(f"Wrote {given.run_dir / RESPLITS_FILE}. The run's certificate is unchanged.")
-    return 0
+def resplits(
+    *, run_dir: Path, resplits: int = 50, resplit_seed: int = 0, certifiers: Sequence[str] = ()
+) -> None:
+    """Redraw calibration and evaluation from the routed cases.
 
-
-def add_resplit_options(parser: ArgumentParser, certifiers: list[str]) -> None:
-    parser.add_argument("--resplits", type=int, default=50, metavar="N", help="the draws (default: 50)")
-    parser.add_argument("--resplit_seed", type=int, default=0, metavar="N", help="seeds them (default: 0)")
-    parser.add_argument(
-        "--certifiers",
-        nargs="*",
-        default=certifiers,
-        metavar="NAME",
-        help=f"certifiers to try besides the run's own: {', '.join(NAMED)}, all, or changes such as "
-        f"simultaneous,alpha=0.05 (default: {' '.join(certifiers) or 'none'})",
-    )
+    Args:
+        run_dir: A certified run.
+        resplits: The number of draws.
+        resplit_seed: Seeds them.
+        certifiers: Certifiers to try besides the run's own: names such as pooled, `all`, or changes such as
+            simultaneous,alpha=0.05.
+    """
+    print_study(Study([resplit_run(run_dir, certifiers, n_resplits=resplits, seed=resplit_seed)]))
+    print_line(f"Wrote {run_dir / RESPLITS_FILE}. The run's certificate is unchanged.")
 
 
 def print_study(study: Study) -> None:

@@ -2,24 +2,24 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-from routecert.cli.parsing import CommandParser
 from routecert.errors import InputError
 
 
-def main(args: list[str]) -> int:
-    parser = CommandParser("sync")
-    parser.epilog = "All other options, such as --entity, go to `wandb sync`."
-    parser.add_argument("folder", type=Path, help="a run folder, a study folder, or a folder above several")
-    given, options = parser.parse_known_args(args)
+def sync(folder: Path, *, passed_on: Sequence[str]) -> None:
+    """Upload the offline W&B runs of a folder. All other options, such as --entity, go to `wandb sync`.
+
+    Args:
+        folder: A run folder, a study folder, or a folder above several.
+    """
     from routecert.tracking.offline import repoint_artifacts  # this imports wandb
 
-    if not (logs := sorted(given.folder.glob("**/wandb/offline-run-*/*.wandb"))):
-        raise InputError(f"{given.folder} holds no offline W&B run. Check the path.")
+    if not (logs := sorted(folder.glob("**/wandb/offline-run-*/*.wandb"))):
+        raise InputError(f"{folder} holds no offline W&B run. Check the path.")
     for log in logs:
         repoint_artifacts(log)
     runs = [log.parent.resolve() for log in logs]
-    if subprocess.run([sys.executable, "-m", "wandb", "sync", *options, *runs]).returncode:
+    if subprocess.run([sys.executable, "-m", "wandb", "sync", *passed_on, *runs]).returncode:
         raise InputError("`wandb sync` failed, as it says above. Check the network and `wandb login`.")
-    return 0

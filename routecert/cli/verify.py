@@ -4,19 +4,19 @@ from pathlib import Path
 
 from routecert.certify import Certificate
 from routecert.certify.records import count_tries
-from routecert.cli.parsing import CommandParser
 from routecert.report.terminal import print_line, print_look, print_tries
 from routecert.store.verification import known_faults, locate, mismatches
 
 _SHOWN = 20
 
 
-def main(args: list[str]) -> int:
-    parser = CommandParser("verify")
-    parser.add_argument(
-        "path", type=Path, help="a run folder, an output folder of certify-table, or a certificate in either"
-    )
-    run, path = locate(parser.parse_args(args).path)
+def verify(path: Path) -> int:
+    """Recompute a certificate from its stored cases. The exit status is 1 after a mismatch.
+
+    Args:
+        path: A run folder, an output folder of certify-table, or a certificate in either.
+    """
+    run, path = locate(path)
     if found := mismatches(run, path):
         print_line(f"MISMATCH: {path} does not follow from its stored cases.", "bold red")
         for mismatch in found[:_SHOWN]:

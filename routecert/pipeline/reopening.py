@@ -11,10 +11,9 @@ from routecert.models import ReferenceModule
 from routecert.parts import find_class
 from routecert.pipeline.changes import by_group
 from routecert.pipeline.pipeline import Pipeline
+from routecert.pipeline.trainers import ONE_DEVICE
 from routecert.run_folder import RunFolder
 from routecert.store.migrations import read_config
-
-_ONE_DEVICE = {"accelerator": "auto", "devices": 1, "strategy": "auto", "num_nodes": 1}
 
 
 def reopened(run: RunFolder, changes: Mapping[str, Any], model: Any = None) -> Pipeline:
@@ -36,7 +35,7 @@ def reopened(run: RunFolder, changes: Mapping[str, Any], model: Any = None) -> P
         completion=stored["completion"],
         policy=PolicyOptions(**stored["policy"] | groups["policy"]),
         certification=CertificationOptions(**stored["certification"] | groups["certification"]),
-        trainer=stored["trainer"] | _ONE_DEVICE,
+        trainer=stored["trainer"] | ONE_DEVICE,
         reference_trainer=stored["reference_trainer"],
         completion_trainer=stored["completion_trainer"],
         seed=stored["seed_everything"],

@@ -26,6 +26,8 @@ from routecert.pipeline.stopping import KeepSigtermHandler
 from routecert.store.checkpoints import write_checkpoint
 
 TRAINER_DEFAULTS = {"max_epochs": 20, "devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 20}
+# What a run was trained on says nothing about the machine that opens it later.
+ONE_DEVICE = {"accelerator": "auto", "devices": 1, "strategy": "auto", "num_nodes": 1}
 _MAX_EPOCHS = 10**7
 # Where and how visibly a Trainer runs, as opposed to what it computes.
 PLACEMENT = ("accelerator", "devices", "strategy", "num_nodes", "plugins", "enable_progress_bar")

@@ -6,9 +6,8 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import wandb
 from lightning.pytorch.loggers import WandbLogger
@@ -20,29 +19,10 @@ from routecert.certify import Certificate, load_run
 from routecert.report.terminal import pattern_rows
 from routecert.run_folder import STAGES, RunFolder
 from routecert.store.files import write_text
-from routecert.store.formats import Stored
+from routecert.tracking.options import WandbOptions as WandbOptions
 
 CONNECT_SECONDS = 30
 FINISH_SECONDS = 120
-
-
-@dataclass(frozen=True)
-class WandbOptions(Stored):
-    """Weights & Biases. These options change no result.
-
-    Attributes:
-        mode: `auto` follows wandb's own settings, and is offline where there is no login.
-        project: The project. If null, the one in wandb's settings, or `routecert`.
-        entity: The team or user. If null, W&B's default.
-        group: Joins runs. If null, the run folder keeps a name that later commands reuse.
-        name: The run's name. If null, the run folder's name and the command.
-    """
-
-    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
-    project: str | None = None
-    entity: str | None = None
-    group: str | None = None
-    name: str | None = None
 
 
 @contextmanager

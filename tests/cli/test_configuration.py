@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from dataclasses import fields
 
 import pytest
@@ -8,7 +10,7 @@ from routecert.acquire import PolicyOptions
 from routecert.certify import CertificationOptions
 from routecert.cli import COMMANDS
 from routecert.errors import InputError
-from routecert.pipeline.trainers import check_card
+from routecert.pipeline.devices import check_card
 from tests.datamodules import tiny
 from tests.runs import pipeline_of, refusal, routecert
 
@@ -46,7 +48,7 @@ from tests.runs import pipeline_of, refusal, routecert
     ],
 )
 def test_bad_input_gets_one_message_before_anything_is_written(tmp_path, capsys, args, expected):
-    message = refusal(capsys, "fit", "--run_dir", tmp_path / "run", *args.split())
+    message = refusal(capsys, "fit", "--run_dir", tmp_path / "run", "--config=default", *args.split())
     assert expected in message
     assert len(message) < 700
     assert not (tmp_path / "run").exists()
@@ -94,8 +96,15 @@ def test_help_describes_each_option_and_the_chosen_data_set(capsys):
         "completion.latent_size",
         "wandb.mode",
     ]:
-        assert re.search(rf"--{option} +[^\s\[]", text), option
-    assert len(text.splitlines()) < 220
+        assert re.search(rf"--{option}\+? \S+\s+[^\s(-]", text), option
+    assert len(text.splitlines()) < 300
+
+
+def test_bare_help_lists_the_guarantee_without_torch():
+    script = "import sys; sys.modules.update(torch=None, wandb=None); from routecert.cli import run; run()"
+    text = subprocess.check_output([sys.executable, "-c", script, "fit", "--help"], text=True)
+    for option in ("--run_dir", "--policy.max_mean_cost", "--certification.alpha", "--wandb.mode"):
+        assert option in text
 
 
 def test_flags_beat_configs_in_any_order_and_run_dir_stays_text():

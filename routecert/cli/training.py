@@ -1,0 +1,75 @@
+"""`fit`, `certify`, `test` and `compare`, which read a run's config through a `LightningCLI`."""
+
+from lightning.pytorch.utilities import rank_zero_only
+
+from routecert.certify import load_run
+from routecert.cli.configuration import Configuration
+from routecert.pipeline import Run
+from routecert.report.summary import print_run
+from routecert.report.terminal import print_line, print_table
+from routecert.store.files import read_json
+
+_COMPARED = {
+    "budget": "budget",
+    "answered_fraction": "answered",
+    "mean_cost": "cost",
+    "selective_risk": "risk",
+    "accuracy": "accuracy",
+    "mean_sources": "sources",
+    "resplit_answered_mean": "answered\nin resplits",
+    "resplit_answered_std": "±",
+    "tuning_answered_fraction": "forecast\nanswered",
+}
+
+
+def fit(configuration: Configuration) -> None:
+    run = configuration.pipeline().fit(certify=configuration.config.certify)
+    (_print_certificate if configuration.config.certify else _print_estimate)(run)
+
+
+def certify(configuration: Configuration) -> None:
+    _print_certificate(configuration.pipeline().certify())
+
+
+def test(configuration: Configuration) -> None:
+    metrics = configuration.pipeline().test()
+    for name, value in metrics.items():
+        print(f"{name:<{max(map(len, metrics))}}  {value:.4f}")
+    if not metrics:
+        print("This run trained no network, so there are no metrics. certificate.json has its evaluation.")
+
+
+def compare(configuration: Configuration) -> None:
+    pipeline = configuration.pipeline()
+    result = pipeline.compare(configuration.config.policies, configuration.config.budgets)
+    cells = [
+        [row["policy"], *("-" if row[name] is None else f"{row[name]:.3f}" for name in _COMPARED)]
+        for row in result["rows"]
+    ]
+    print_table(["policy", *_COMPARED.values()], cells)
+    print_line(
+        "Choose by the last column, or let certification.family choose. A choice made on the other "
+        "columns has seen calibration, and voids that row's certificate."
+    )
+    if sizes := result["mean_residual_size"]:
+        print_line(f"Needs a pair: {result['needs_a_pair']:.1%} of the tuning cases.")
+        print_line(
+            f"Mean |L| at the start: {', '.join(f'{size:.2f} at K = {k}' for k, size in sizes.items())}."
+        )
+    print_line(f"Table and plot: {pipeline.run.folder.root / 'compare'}")
+
+
+@rank_zero_only
+def _print_certificate(run: Run) -> None:
+    certificate, family = load_run(run.folder)
+    print_run(certificate, family[certificate.policy_index])
+    print(f"Certificate: {run.folder.certificate}")
+
+
+@rank_zero_only
+def _print_estimate(run: Run) -> None:
+    metrics = read_json(run.folder.root / "tuning.json")
+    print(
+        f"On the tuning role: {metrics['answered_fraction']:.1%} answered at a mean cost of "
+        f"{metrics['mean_cost']:.3g}. This is no certificate; `routecert certify` issues one."
+    )
