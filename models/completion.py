@@ -63,7 +63,7 @@ class CompletionModule(StageModule):
 
     def build(self, task: Task, embedding_size: int) -> None:
         self.network = self.make_network(len(task.sources), embedding_size)
-        self.learn_structure(task)
+        self.remember_task(task, embedding_size=embedding_size)
         self.loss = MeanMetric(nan_strategy="disable")
         self.error = MeanSquaredError()
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated, Any
 
 import torch
@@ -11,10 +12,12 @@ from torch.nn import functional
 from torchmetrics import MeanMetric
 from torchmetrics.classification import MulticlassAccuracy, MulticlassAUROC
 
+from routecert.errors import InputError
 from routecert.models.stage import StageModule, Width
 from routecert.networks.embedding import EmbeddedCases, encode_present
 from routecert.networks.encoders.base import Encoder, ReferenceShape
 from routecert.networks.reference import ReferenceNetwork
+from routecert.networks.weights import describe_network
 from routecert.protocols import Batch
 from routecert.ranges import BelowOne, NotNegative, Positive, Range
 from routecert.task import Task
@@ -39,7 +42,7 @@ class ReferenceModule(StageModule):
         learning_rate: Positive = 5e-3,
         weight_decay: NotNegative = 0.05,
         encoders: dict[str, str | dict[str, Any] | Encoder] | None = None,
-        min_steps: Annotated[int, Range(ge=0, le=10**8)] = 0,
+        min_steps: Annotated[int, Range(ge=0, le=10**8)] | None = None,
     ) -> None:
         """The reference model.
 
@@ -54,10 +57,11 @@ class ReferenceModule(StageModule):
             weight_decay: AdamW's weight decay.
             encoders: By source name, an encoder in place of the one that its format picks: vector, series,
                 ecg, or the class path of your own `Encoder`, alone or with `init_args`.
-            min_steps: The fewest optimiser steps. A small data set gets more epochs, to reach them.
+            min_steps: The fewest optimiser steps. A small data set gets more epochs, to reach them. If null,
+                1,000, unless you change `trainer.max_epochs` or set `trainer.max_steps`.
         """
         super().__init__()
-        self.save_hyperparameters(logger=False, ignore=["encoders", *["min_steps"] * (min_steps == 0)])
+        self.save_hyperparameters(logger=False, ignore=["encoders"])
         self.check_options()
         self.shape = ReferenceShape(encoder_width, embedding_size, hidden_size, dropout)
         self.encoders, self.min_steps = encoders, min_steps
@@ -65,7 +69,7 @@ class ReferenceModule(StageModule):
 
     def build(self, task: Task, n_extra_targets: int = 0) -> None:
         self.network = ReferenceNetwork(task, self.shape, self.encoders)
-        self.learn_structure(task)
+        self.remember_task(task, n_extra_targets=n_extra_targets)
         probed = task.sources if n_extra_targets and self.extra_target_weight else ()
         self.probes = nn.ModuleList(nn.Linear(self.shape.embedding_size, n_extra_targets) for _ in probed)
         n_classes = len(task.classes)
@@ -74,6 +78,20 @@ class ReferenceModule(StageModule):
         self.auroc = MulticlassAUROC(n_classes)
         partial = self.source_dropout > 0 and len(task.sources) <= MAX_STAGE_METRICS
         self.partial_auroc = nn.ModuleList(MulticlassAUROC(n_classes) for _ in task.sources if partial)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        # An encoder whose arguments are no plain values must be given to `load_from_checkpoint` again.
+        with suppress(InputError):
+            if described := describe_network(self.network).get("encoders"):
+                checkpoint["hyper_parameters"]["encoders"] = {
+                    source: {"class_path": own["kind"], "init_args": own.get("init_args")}
+                    for source, own in described.items()
+                }
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Logits (n, C) from all the sources that are present."""
+        return self.network.fuse(self._embed(batch))
 
     def fit_normalisation(self, batches: Iterable[Batch]) -> None:
         for batch in batches:

@@ -16,18 +16,20 @@ from routecert.models import CompletionModule, ReferenceModule
 from routecert.pipeline.epoch_lines import EpochLines
 from routecert.pipeline.keep_best import KeepBest
 from routecert.pipeline.resuming import ExactResume
+from routecert.pipeline.trainers import TRAINER_DEFAULTS
 from routecert.pipeline.workspace import Workspace
 from routecert.run_folder import Stage
 from routecert.store.checkpoints import FinishedModel, read_checkpoint
 
 Module = ReferenceModule | CompletionModule
 _FEW_STEPS = 200
+_DEFAULT_MIN_STEPS = 1000
 
 
 def train(
     work: Workspace, stage: Stage, module: Module, cases: DataLoader[Any], tuning: DataLoader[Any]
 ) -> lightning.Trainer:
-    """Leave the module with the weights of its best tuning loss."""
+    """Train, and leave the module with the weights of its best tuning loss."""
     folder = work.run.checkpoints(stage)
     last = folder / "last.ckpt"
     if resuming := last.exists():
@@ -36,7 +38,7 @@ def train(
         f"Resuming the {stage} model after epoch {epoch + 1}" if resuming else f"Training the {stage} model"
     )
     best = KeepBest(f"{stage}/tuning_loss")
-    longer = _lengthened(work, stage, module, len(cases))
+    longer = _options_for_min_steps(work, stage, module, len(cases))
     # Unmonitored, since a monitored checkpoint only advances when the loss improves.
     latest = ModelCheckpoint(
         folder,
@@ -76,26 +78,27 @@ def _repeatable_kernels() -> Iterator[None]:
         torch.backends.cudnn.deterministic = before
 
 
-def _lengthened(work: Workspace, stage: Stage, module: Module, n_batches: int) -> dict[str, int]:
+def _options_for_min_steps(work: Workspace, stage: Stage, module: Module, n_batches: int) -> dict[str, int]:
     """Trainer options that reach the module's `min_steps`, with about as many validations as before."""
     if not isinstance(module, ReferenceModule):
         return {}
     trainer = work.trainer(stage)
-    epochs, per_epoch = (
-        trainer.max_epochs or 0,
-        math.ceil(n_batches / trainer.world_size / trainer.accumulate_grad_batches),
-    )
+    epochs = trainer.max_epochs or 0
     if epochs < 1 or trainer.max_steps > 0:
         return {}
-    if epochs * per_epoch >= module.min_steps:
-        if epochs * per_epoch < _FEW_STEPS:
+    steps = epochs * math.ceil(n_batches / trainer.world_size / trainer.accumulate_grad_batches)
+    wanted = module.min_steps
+    if wanted is None:
+        wanted = _DEFAULT_MIN_STEPS if epochs == TRAINER_DEFAULTS["max_epochs"] else 0
+    if steps >= wanted:
+        if steps < _FEW_STEPS:
             work.say(
-                f"It gets only {epochs * per_epoch} optimiser steps, which is seldom enough. "
-                "Set reference.min_steps, as --config auto does."
+                f"It gets only {steps} optimiser steps, which is seldom enough. "
+                "Raise trainer.max_epochs or reference.min_steps."
             )
         return {}
-    times = math.ceil(module.min_steps / (epochs * per_epoch))
-    work.say(f"It gets {epochs * times} epochs, to reach {module.min_steps} optimiser steps.")
+    times = math.ceil(wanted / steps)
+    work.say(f"It gets {epochs * times} epochs, to reach {wanted} optimiser steps.")
     return {
         "max_epochs": epochs * times,
         "check_val_every_n_epoch": (trainer.check_val_every_n_epoch or 1) * times,
@@ -106,6 +109,7 @@ def _lengthened(work: Workspace, stage: Stage, module: Module, n_batches: int) -
 def finish(
     work: Workspace, stage: Stage, module: Module, trainer: lightning.Trainer, **history: Any
 ) -> FinishedModel:
+    """Write model.ckpt: the weights with their history, and no optimiser state."""
     path = work.run.model(stage)
     if trainer.is_global_zero:
         checkpoint = {
@@ -113,6 +117,7 @@ def finish(
             "state_dict": {name: value.cpu() for name, value in module.state_dict().items()},
             "hyper_parameters": dict(module.hparams),
         }
+        module.on_save_checkpoint(checkpoint)
         history |= {"seed": work.settings.stored["seed_everything"], "settings": work.settings.stage(stage)}
         FinishedModel.save(
             path, checkpoint, stage, module.network, work.data.task, work.data.splits, **history

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from routecert.certify import CertificationOptions
 from tests.certify.synthetic import certified_run, routed_cases
 from tests.runs import refusal, routecert
 
@@ -35,7 +36,11 @@ def test_planned_answers_pass_as_often_as_promised(capsys):
 
 
 def test_plan_of_a_run_counts_what_each_declined_pattern_lacks(tmp_path, capsys):
-    certified_run(tmp_path, routed_cases([0.9] * 100, terminal=np.repeat([1, 7], [90, 10])))
+    certified_run(
+        tmp_path,
+        routed_cases([0.9] * 100, terminal=np.repeat([1, 7], [90, 10])),
+        CertificationOptions(scope="pointwise"),
+    )
     unused, row = planned(capsys, "--run_dir", tmp_path)["declined"]
     assert (unused["pattern"], unused["n_missing"]) == ("a+b", None)
     assert (row["pattern"], row["n_missing"], row["calibration_cases"]) == ("a+b+c", 12, 120)
