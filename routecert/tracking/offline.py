@@ -1,67 +1,45 @@
-"""Offline runs whose folder has moved. W&B notes each artifact's staged file by its absolute path."""
+"""Uploading offline W&B runs. W&B finds their artifacts by absolute paths, which a moved folder breaks."""
 
-import struct
-import zlib
-from collections.abc import Iterable, Iterator
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
-
-from routecert.store.files import atomic_path
-
-STAGING = Path("data", "artifacts", "staging")  # under a folder's wandb/
-# A .wandb file is a LevelDB log: blocks of fragments, each behind a checksum, a length and a kind.
-_BLOCK, _HEADER = 32768, struct.Struct("<IHB")
-_FILE_HEADER_BYTES = 7
-_WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
+from routecert.certify import Certificate
+from routecert.run_folder import RunFolder
+from routecert.store.files import write_text
+from routecert.store.migrations import read_config
+from routecert.tracking.options import WandbOptions
+from routecert.tracking.runs import LOGGED_IN, log_certificate, tracked
 
 
-def repoint_artifacts(log: Path) -> None:
-    """Make the log of an offline run name the staged files where they lie now."""
-    content, staging = log.read_bytes(), log.resolve().parent.parent / STAGING
-    records, has_moved = read_records(content), False
-    for entry in (entry for record in records for entry in record.artifact.manifest.contents):
-        here = staging / Path(entry.local_path).name
-        if here.is_file() and str(here) != entry.local_path:
-            entry.local_path, has_moved = str(here), True
-    if has_moved:
-        with atomic_path(log) as partial:
-            partial.write_bytes(content[:_FILE_HEADER_BYTES] + b"".join(_fragments(records)))
+def offline_runs(folder: Path) -> list[Path]:
+    """The directory of each offline run under a folder."""
+    return sorted({log.parent.resolve() for log in folder.glob("**/wandb/offline-run-*/*.wandb")})
 
 
-def read_records(content: bytes) -> list[Record]:
-    """Up to the first fragment that is not whole, as a killed run leaves one."""
-    position, pending, records = _FILE_HEADER_BYTES, b"", []
-    while (position := position + _padding(position)) + _HEADER.size <= len(content):
-        checksum, length, kind = _HEADER.unpack_from(content, position)
-        position += _HEADER.size + length
-        if checksum != _checksum(kind, fragment := content[position - length : position]):
-            break
-        pending += fragment
-        if kind in (_WHOLE, _LAST):
-            records.append(Record.FromString(pending))
-            pending = b""
-    return records
+def is_uploaded(run: Path) -> bool:
+    return any(run.glob("*.wandb.synced"))
 
 
-def _fragments(records: Iterable[Record]) -> Iterator[bytes]:
-    position = _FILE_HEADER_BYTES
-    for record in records:
-        rest, is_first = record.SerializeToString(), True
-        while rest:
-            padding = _padding(position)
-            room = _BLOCK - (position + padding) % _BLOCK - _HEADER.size
-            fragment, rest = rest[:room], rest[room:]
-            kind = (_FIRST if rest else _WHOLE) if is_first else (_MIDDLE if rest else _LAST)
-            written = bytes(padding) + _HEADER.pack(_checksum(kind, fragment), len(fragment), kind) + fragment
-            position, is_first = position + len(written), False
-            yield written
+def has_moved(run: Path) -> bool:
+    note = run / LOGGED_IN
+    return not note.is_file() or note.read_text(encoding="utf-8") != str(run.parent.parent)
 
 
-def _padding(position: int) -> int:
-    left = _BLOCK - position % _BLOCK
-    return left if left < _HEADER.size else 0
+def log_again(folder: RunFolder) -> None:
+    """Log a moved run folder's certificate and models in a new offline run, once."""
+    config = read_config(folder.config) if folder.config.is_file() else {}
+    options = replace(WandbOptions(**config.get("wandb", {})), mode="offline", name=None)
+    with tracked(folder.root, options, "sync", config, say=lambda _: None) as run:
+        if run is not None:
+            log_certificate(run, Certificate.load(folder.certificate), folder)
+            for earlier in folder.root.glob("wandb/offline-run-*"):
+                write_text(earlier / LOGGED_IN, str(folder.root))
 
 
-def _checksum(kind: int, fragment: bytes) -> int:
-    return zlib.crc32(bytes([kind]) + fragment)
+def upload(runs: Sequence[Path], options: Sequence[str]) -> bool:
+    """Run `wandb sync`, and say whether it worked. Its own exit status is 0 even after a failed upload."""
+    status = subprocess.run([sys.executable, "-m", "wandb", "sync", *options, *runs]).returncode
+    return status == 0 and ("--dry-run" in options or all(map(is_uploaded, runs)))

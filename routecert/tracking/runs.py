@@ -1,4 +1,4 @@
-"""W&B runs that show what is on disk, and can never take a result down with them."""
+"""Logging to W&B. A failure of W&B is reported and never stops a run."""
 
 import os
 import shlex
@@ -7,12 +7,9 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import wandb
 from lightning.pytorch.loggers import WandbLogger
-from wandb.sdk import wandb_setup
-from wandb.sdk.lib import wbauth
 
 from routecert.cases import NO_TARGET, RoutedCases
 from routecert.certify import Certificate, load_run
@@ -21,8 +18,12 @@ from routecert.run_folder import STAGES, RunFolder
 from routecert.store.files import write_text
 from routecert.tracking.options import WandbOptions as WandbOptions
 
+if TYPE_CHECKING:  # wandb takes most of a second to import, so a run with W&B off never does
+    import wandb
+
 CONNECT_SECONDS = 30
 FINISH_SECONDS = 120
+LOGGED_IN = "logged-in.txt"  # in an offline run: the folder under which W&B will look for its artifacts
 
 
 @contextmanager
@@ -69,8 +70,11 @@ def _with_own_axis(metrics: Mapping[str, float], step: int | None) -> dict[str, 
 
 def _modes(options: WandbOptions) -> list[Any]:
     """The modes to try, in turn. Where wandb would ask for a login, the run is offline."""
-    if options.mode == "disabled":
+    if options.mode == "disabled" or (options.mode, os.environ.get("WANDB_MODE")) == ("auto", "disabled"):
         return []
+    from wandb.sdk import wandb_setup
+    from wandb.sdk.lib import wbauth
+
     with forgiving("read its settings and login"):
         settings = wandb_setup.singleton().settings  # from its settings files and the environment
         mode = settings.mode if options.mode == "auto" else options.mode
@@ -102,7 +106,12 @@ def _group(folder: Path, options: WandbOptions) -> str:
     return kept.read_text(encoding="utf-8")
 
 
-def _start(folder: Path, options: WandbOptions, mode: Any, job: str, config: Mapping[str, Any]) -> wandb.Run:
+def _start(
+    folder: Path, options: WandbOptions, mode: Any, job: str, config: Mapping[str, Any]
+) -> "wandb.Run":
+    import wandb
+    from wandb.sdk import wandb_setup
+
     own = wandb_setup.singleton().settings
     run = wandb.init(
         dir=folder,
@@ -122,6 +131,8 @@ def _start(folder: Path, options: WandbOptions, mode: Any, job: str, config: Map
             console="off",
         ),
     )
+    if run.offline:
+        write_text(Path(run.dir).parent / LOGGED_IN, str(folder))
     for stage in STAGES:
         run.define_metric(f"{stage}/step", hidden=True)
         run.define_metric(f"{stage}/*", step_metric=f"{stage}/step")
@@ -135,7 +146,7 @@ def tracked(
     job: str,
     config: Mapping[str, Any],
     say: Callable[[str], None] = print,
-) -> Iterator[wandb.Run | None]:
+) -> Iterator["wandb.Run | None"]:
     """Yield a new W&B run whose files lie in `folder`, or None if W&B is off or cannot start.
 
     Each attempt is its own run in one group, since a reused id starts again at step 0 when offline.
@@ -162,8 +173,10 @@ def tracked(
                     run.finish(exit_code)
 
 
-def log_certificate(run: wandb.Run, certificate: Certificate, folder: RunFolder) -> None:
+def log_certificate(run: "wandb.Run", certificate: Certificate, folder: RunFolder) -> None:
     """Log the per-pattern table, the summary, the figures, and the certificate and models as artifacts."""
+    import wandb
+
     with forgiving("log the certificate"):
         stored = certificate.to_json()
         header, rows = pattern_rows(certificate)

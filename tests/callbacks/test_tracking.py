@@ -8,16 +8,12 @@ from contextlib import redirect_stdout
 import pytest
 import wandb
 
-from routecert.tracking import offline
 from routecert.tracking.runs import WandbOptions, _modes
+from tests.callbacks.wandb_log import read_records
 from tests.callbacks.wandb_server import wandb_server
 from tests.runs import QUIET, SMALL, certificate_of, refusal, reuse, routecert, succeed
 
 KEY = "0" * 40
-
-
-def read_records(path):
-    return offline.read_records(path.read_bytes())
 
 
 def keys_of(items):
@@ -143,7 +139,7 @@ def server(home):
 def test_offline_run_uploads_its_artifacts_after_a_move(logged, server, tmp_path, capsys):
     moved = shutil.copytree(logged[0], tmp_path / "study/moved", symlinks=True)
     (log,) = moved.glob("wandb/offline-run-*/*.wandb")
-    before = read_records(log)
+    before = log.read_bytes()
     aside = logged[0].rename(tmp_path / "aside")
     try:
         assert routecert("sync", moved.parent) == 0
@@ -151,15 +147,16 @@ def test_offline_run_uploads_its_artifacts_after_a_move(logged, server, tmp_path
         aside.rename(logged[0])
     for name in ("certificate.json", "checkpoints/reference/model.ckpt"):
         assert (moved / name).read_bytes() in server.uploads
-    assert len(read_records(log)) == len(before)
+    assert log.read_bytes() == before
+    assert routecert("sync", moved) == 0
+    assert len(list(moved.glob("wandb/offline-run-*"))) == 2
     assert "no offline W&B run" in refusal(capsys, "sync", moved / "routed")
 
 
-def test_record_that_spans_blocks_is_written_back_whole():
-    records = [offline.Record(output={"line": "x" * size}) for size in (32_740, 70_000, 3)]
-    content = bytes(7) + b"".join(offline._fragments(records))
-    assert offline.read_records(content) == records
-    assert offline.read_records(content[:-20]) == records[:1]
+def test_sync_fails_when_the_server_refuses(logged, server, tmp_path, capsys):
+    server.refuses = True
+    assert routecert("sync", shutil.copytree(logged[0], tmp_path / "copy")) == 2
+    assert "error: `wandb sync` failed" in capsys.readouterr().err
 
 
 def test_seed_is_recorded_before_an_upload_that_hangs(trained, server, tmp_path, monkeypatch, capsys):

@@ -54,7 +54,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def _send(self, answer):
         content = json.dumps(answer).encode()
-        self.send_response(200)
+        self.send_response(403 if self.server.refuses else 200)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
@@ -66,10 +66,10 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def wandb_server():
-    """Uploads hang while `is_quick` is cleared."""
+    """Uploads hang while `is_quick` is cleared. Every request is forbidden while `refuses` is set."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.uploads, server.operations = f"http://127.0.0.1:{server.server_port}", [], []
-        server.is_quick = threading.Event()
+        server.is_quick, server.refuses = threading.Event(), False
         server.is_quick.set()
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -10,7 +10,7 @@ from routecert.cli import main
 from routecert.errors import InputError
 from routecert.study import resplit_run
 from routecert.study.runs import Study
-from tests.callbacks.test_tracking import read_records
+from tests.callbacks.wandb_log import read_records
 from tests.certify.synthetic import random_cases
 from tests.conftest import CHECKOUT
 from tests.study.runs import SMALL, TINY, logged_tables, seed_run
