@@ -20,7 +20,8 @@ from routecert.errors import InputError
 from routecert.parts import Configured
 from routecert.protocols import Batch, RoleData
 from routecert.ranges import Count, Whole, check_ranges
-from routecert.splits import FIRST_RULES, ROUTED_ROLES, RULES, Population, Role, SplitRecord
+from routecert.splits import ROUTED_ROLES, Population, Role, SplitRecord
+from routecert.store.migrations import earlier_unit_names
 from routecert.task import Task
 
 
@@ -52,7 +53,7 @@ class RoleDataModule(Configured, LightningDataModule):
         {"data_dir", "file", "cache_dir", "download", "url", "sha256", "num_workers", "memory_gb", "costs"}
         | {"masking", "mask_rates", "mask_patterns", "mask_seed", "buy_masked"}
     )
-    rules = RULES
+    _fixed_roles: SplitRecord | None = None
 
     def __init__(
         self,
@@ -67,7 +68,6 @@ class RoleDataModule(Configured, LightningDataModule):
         buy_masked: bool = True,
         memory_gb: float = 2.0,
         num_workers: Whole = 2,
-        old_split: bool = False,
     ) -> None:
         """Check the options. No file is read before `prepare_data` or `setup`.
 
@@ -84,8 +84,6 @@ class RoleDataModule(Configured, LightningDataModule):
             buy_masked: Whether a masked source can be bought.
             memory_gb: Roles are held in memory up to this total. The rest streams from the cache.
             num_workers: Processes that read a streamed role.
-            old_split: Deal as the first release did, for a ready model that was trained on such a split.
-                Rows without ids are then dealt by their numbers, so they must be in random order.
         """
         super().__init__()
         check_ranges("data.", RoleDataModule.__init__, locals())
@@ -94,17 +92,12 @@ class RoleDataModule(Configured, LightningDataModule):
         self.batch_size, self.split_seed, self.costs = batch_size, split_seed, dict(costs or {})
         self.masking = Masking(masking, mask_rates, mask_patterns, mask_seed, buy_masked)
         self.memory_gb, self.num_workers = memory_gb, num_workers
-        self.old_split = old_split
 
-    def follow(self, rules: int) -> None:
-        """Deal and describe the cases by the edition of the rules that a run was made under."""
-        if rules != self.rules:
-            self.rules = rules
+    def use_roles(self, record: SplitRecord | None) -> None:
+        """Take the roles from a run's split record, if it is of this data. With None, assign them anew."""
+        if record != self._fixed_roles:
+            self._fixed_roles = record
             vars(self).pop("_roles", None)
-
-    @property
-    def deals_as_at_first(self) -> bool:
-        return self.old_split or self.rules == FIRST_RULES
 
     def read(self) -> CaseSet:
         """Every case, whatever its role."""
@@ -163,17 +156,20 @@ class RoleDataModule(Configured, LightningDataModule):
         return replace(task, sources=tuple(sources))
 
     def _identified(self, cases: CaseSet) -> CaseSet:
-        """The cases with the keys and units by which they are dealt."""
-        return cases if self.deals_as_at_first else with_keys(cases)
+        """The cases with the keys and units by which their roles are assigned."""
+        return with_keys(cases)
 
     @cached_property
     def _roles(self) -> _Roles:
         cases = self._identified(self.read())
         task = self.priced(cases.task)
-        if self.rules == FIRST_RULES:
-            task = replace(task, spellings={})
         split = self.split(cases)
         rows = {role: _in_order(cases, members) for role, members in split.rows.items() if len(members)}
+        fixed = self._fixed_roles
+        recorded = None if fixed is None else _as_recorded(cases, fixed)
+        if fixed is not None and recorded is not None:
+            cases, split = recorded, _recorded_split(recorded, split, fixed)
+            rows = dict(split.rows)
         present, starts = _present(cases, task), self.masking.describe(task)
         if any((present[members] != task.full_pattern).any() for members in rows.values()):
             starts += "; sources are naturally missing as often as in the calibration cases"
@@ -183,6 +179,7 @@ class RoleDataModule(Configured, LightningDataModule):
             cases.content_hash(),
             replace(split.population, starts=starts),
             (*cases.notes, *split.notes),
+            is_fixed=recorded is not None,
         )
         _check_classes(task, cases.label[rows["reference"]])
         task = with_known_columns(task, cases, rows["reference"])
@@ -219,6 +216,21 @@ class RoleDataModule(Configured, LightningDataModule):
 def data_to_route(data: RoleData, all_cases: bool) -> RoleData:
     """The data, or a view whose routed roles hold every case of their units. The run's split is unchanged."""
     return data._with_all_cases() if all_cases and isinstance(data, RoleDataModule) else data
+
+
+def _as_recorded(cases: CaseSet, record: SplitRecord) -> CaseSet | None:
+    """The cases with their units named as in the record, or None if it is of other data."""
+    renamed = replace(cases, unit=earlier_unit_names(cases.case_id, cases.unit))
+    return next((own for own in (cases, renamed) if own.content_hash() == record.data_hash), None)
+
+
+def _recorded_split(cases: CaseSet, fresh: Split, record: SplitRecord) -> Split:
+    """The record's roles, in its order. A fresh split tells which further cases of their units are usable."""
+    row_of = {case: row for row, case in enumerate(cases.case_id.tolist())}
+    rows = {role: np.array([row_of[case] for case in ids]) for role, ids in record.case_ids.items()}
+    usable = np.unique(np.concatenate([*fresh.rows.values(), *fresh.all_cases.values()]))
+    all_cases = {role: usable[np.isin(cases.unit[usable], record.units[role])] for role in fresh.all_cases}
+    return Split(rows, record.population, fresh.notes, all_cases)
 
 
 def _present(cases: CaseSet, task: Task) -> NDArray[np.int64]:

@@ -12,7 +12,7 @@ from routecert.datamodules.roles.masking import as_bits, without_orphans
 from routecert.datamodules.roles.splitting import FOLDS, checked_shares, split_by_unit
 from routecert.errors import InputError
 from routecert.ranges import check_ranges
-from routecert.splits import FIRST_RULES, POPULATION_ROLES, Population
+from routecert.splits import POPULATION_ROLES, Population
 
 PopulationKind = Literal["new_units", "these_units"]
 _NAMED_UNITS = 6
@@ -92,7 +92,7 @@ class UnitDataModule(RoleDataModule):
         units = np.unique(cases.unit[drawn]).tolist()
         case, unit = sampling.case, sampling.unit
         # Cases cluster in bouts or sessions, so those of another recording of the same unit are not covered.
-        of = "of" if self.rules == FIRST_RULES else "drawn at random from these recordings of"
+        of = "drawn at random from these recordings of"
         if sampling.hidden_unit:
             description = f"{case}s {of} the test fold's {sampling.hidden_unit}s only"
             notes.append(
@@ -107,18 +107,18 @@ class UnitDataModule(RoleDataModule):
         else:
             description = f"a random {case} of a new {unit} drawn like the calibration {unit}s"
         description += proviso + sampling.proviso + cases.proviso
-        if sampling.dropped and self.rules != FIRST_RULES:
+        if sampling.dropped:
             description += f", leaving out {sampling.dropped}"
         # Where a case is its own unit, the others of that unit are copies.
         all_cases = {} if case == unit else split.all_cases
         population = replace(split.population, description=description)
         notes += split.notes
-        if all_cases and self.rules != FIRST_RULES:
-            notes[-1] += " With certification.per_unit all or auto, the certificate can test those too."
+        if all_cases:
+            notes[-1] += " The certificate may test those too, by certification.per_unit."
         return Split(split.rows, population, tuple(notes), all_cases)
 
     def _identified(self, cases: CaseSet) -> CaseSet:
-        return with_repeats_settled(super()._identified(cases), must_choose=self.rules != FIRST_RULES)
+        return with_repeats_settled(super()._identified(cases), must_choose=True)
 
     def _usable(self, cases: CaseSet) -> tuple[Rows, str, list[str]]:
         """The rows that get a role, how that narrows the population, and counts of the rest."""

@@ -20,6 +20,7 @@ _COLUMNS = (
     *("probabilities", "residual_size", "reference", "label"),
 )
 _ATTRIBUTE = "attribute:"
+_ROUNDING = 1e-4  # of a probability, between devices
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class RoutedCases:
     population: Population
     case_id: NDArray[np.str_]  # (n,)
     unit: NDArray[np.str_]  # (n,)
-    role: NDArray[np.str_]  # (n,)
+    role: NDArray[np.str_]  # (n,) a routed role, or `planning` for a training case's simulated route
     start: NDArray[np.int64]  # (n,) the initial mask with the mandatory sources
     available: NDArray[np.int64]  # (n,) what was observed or could be bought
     route: NDArray[np.int64]  # (n, rounds) the group bought in each round, then zeros
@@ -113,3 +114,13 @@ class RoutedCases:
             **columns,
             attributes={k.removeprefix(_ATTRIBUTE): v for k, v in arrays.items() if k.startswith(_ATTRIBUTE)},
         )
+
+
+def same_routes(first: Sequence[RoutedCases], second: Sequence[RoutedCases]) -> bool:
+    """Whether two families hold the same cases, routes and labels, and probabilities up to rounding."""
+    exact = ("case_id", "unit", "role", "start", "terminal", "reference", "label")
+    return len(first) == len(second) and all(
+        all(np.array_equal(getattr(one, column), getattr(other, column)) for column in exact)
+        and np.allclose(one.probabilities, other.probabilities, rtol=0, atol=_ROUNDING, equal_nan=True)
+        for one, other in zip(first, second, strict=True)
+    )

@@ -4,21 +4,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from routecert.errors import InputError
 from routecert.store.files import read_json, write_json
 from routecert.store.formats import Stored
+from routecert.store.migrations import migrate_splits
 
-Role = Literal["reference", "completion", "tuning", "calibration", "audit", "evaluation", "unseen"]
+# No case is assigned to `planning`: routed cases with that role are simulated routes of training cases.
+Role = Literal[
+    "reference", "completion", "tuning", "calibration", "audit", "evaluation", "unseen", "planning"
+]
 REQUIRED_ROLES: tuple[Role, ...] = ("reference", "completion", "tuning", "calibration", "evaluation")
 # Drawn from the population that the certificate covers.
 POPULATION_ROLES: tuple[Role, ...] = ("calibration", "audit", "evaluation")
 # `unseen` holds whole units, to show how a "these units only" certificate fares on new ones.
 HELD_OUT_ROLES: tuple[Role, ...] = (*POPULATION_ROLES, "unseen")
 ROUTED_ROLES: tuple[Role, ...] = ("tuning", *HELD_OUT_ROLES)
-# The editions of the rules for dealing and certifying. What is stored is redone by those it was made under.
-FIRST_RULES, RULES = 1, 2
+TRAINING_ROLES: tuple[Role, ...] = ("reference", "completion", "tuning")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class SplitRecord(Stored):
         data_hash: Identifies the values and labels, whatever their path, costs, masks and split.
         population: Whom the calibration role stands for.
         notes: What was left out or repaired, with counts.
+        is_fixed: The roles cannot be assigned again from the seed, so a run takes them from this record.
     """
 
     case_ids: Mapping[Role, Sequence[str]]
@@ -60,6 +64,7 @@ class SplitRecord(Stored):
     data_hash: str
     population: Population = field(default_factory=Population)
     notes: Sequence[str] = ()
+    is_fixed: bool = False
 
     def __post_init__(self) -> None:
         unit, shared_units = self.population.unit, self.population.kind == "these_units"
@@ -84,27 +89,18 @@ class SplitRecord(Stored):
                 )
 
 
-def rules_of(path: Path) -> int:
-    """The rules by which a run's splits.json was dealt, or today's for a run that has none yet."""
-    return rules_in(read_json(path)) if path.exists() else RULES
+def read_splits(path: Path) -> SplitRecord:
+    stored = migrate_splits(read_json(path))
+    try:
+        return SplitRecord.from_json(stored)
+    except InputError as error:
+        raise InputError(f"{path} is damaged: {error} Restore it from a copy.") from None
 
 
-def rules_in(stored: Mapping[str, Any]) -> int:
-    rules = stored.get("rules", FIRST_RULES)
-    if rules not in range(FIRST_RULES, RULES + 1):
-        raise InputError(f"It was made under rules {rules!r}, which this release lacks. Upgrade RouteCert.")
-    return int(rules)
-
-
-def rules_key(rules: int) -> dict[str, int]:
-    """The mark on a stored file. The first rules had none."""
-    return {} if rules == FIRST_RULES else {"rules": rules}
-
-
-def keep_splits(path: Path, splits: SplitRecord, rules: int = RULES) -> None:
+def keep_splits(path: Path, splits: SplitRecord) -> None:
     """Write a run's split record once, and refuse to mix in another. Masks may differ."""
     if not path.exists():
-        write_json(path, splits.to_json() | rules_key(rules))
+        write_json(path, splits.to_json())
         return
     stored, current = read_json(path), splits.to_json()
     if any(stored.get(key) != current[key] for key in ("data_hash", "case_ids", "units")):

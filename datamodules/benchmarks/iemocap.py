@@ -111,8 +111,6 @@ class IEMOCAP(UnitDataModule):
             )
             return replace(cases, unit=cases.case_id)
         self.sampling = Sampling("utterance", self.unit, "these_units", dropped=dropped)
-        if self.deals_as_at_first:
-            cases = replace(cases, fold=None)
         if self.unit == "dialogue":
             return replace(cases, unit=np.array([name.rpartition("_")[0] for name in cases.case_id.tolist()]))
         return cases

@@ -2,23 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from routecert.certify import families
 from routecert.certify.certificate import Certificate
 from routecert.certify.certifiers.base import Certifier
-from routecert.certify.entries import PatternEntry
 from routecert.certify.families import Candidate
 from routecert.certify.metrics import calibration_metrics, cell_counts, evaluation_metrics
 from routecert.certify.outcomes import CellIndex, Outcomes, PolicyOutcomes
 from routecert.certify.procedures.audit import audit_cells
 from routecert.certify.procedures.bill import bound_bill
-from routecert.certify.procedures.claims import fix_claim
-from routecert.certify.procedures.verdicts import NO_CONFIDENCE
-from routecert.certify.sampling import at_prevalence, strata
+from routecert.certify.procedures.claims import claim_by_guides, needs_guides
+from routecert.certify.sampling import at_prevalence, guide_units, strata, with_units
 from routecert.certify.translation import FAMILY_RULES, certifier_of, unit_certifier_of
 from routecert.errors import InputError
-from routecert.splits import FIRST_RULES, Population
+from routecert.splits import ROUTED_ROLES, Population
 
 # For each role, its cases under each policy.
 Roles = Mapping[str, Sequence[Outcomes]]
@@ -31,13 +32,30 @@ class AbsentClass(InputError):
 def assemble(
     index: CellIndex,
     roles: Roles,
+    units: Mapping[str, NDArray[Any]],
     answer_cutoffs: Sequence[float | None],
     population: Population,
     cost_limit: float | None,
 ) -> tuple[Certificate, list[Candidate]]:
-    """Test the policies, choose one, audit it and bound its bill if asked, and add the reported metrics."""
-    options, given = index.options, roles["calibration"][0]
-    per_unit = _per_unit(index, roles, answer_cutoffs, population)
+    """Test the policies, choose one, audit it, bound its bill, and add the reported metrics.
+
+    Args:
+        index: The cells, and the options.
+        roles: The roles that have cases. The `tuning` role holds all the guide cases.
+        units: The unit of each case, for the roles in which it is known.
+        answer_cutoffs: For each policy, the confidence from which it answers, if it fixes one.
+        population: Whom the calibration cases stand for.
+        cost_limit: The most that a case can cost, if that is known.
+    """
+    options, roles = index.options, _with_units(index, roles, units, population)
+    per_unit, notes = _per_unit(index, roles, answer_cutoffs, population), []
+    if per_unit == "all" and options.shares_by_counts and needs_guides(index) and not len(roles["tuning"][0]):
+        roles = _with_guides_from_calibration(roles, options.seed)
+        notes.append(
+            f"There are no tuning cases, so {roles['tuning'][0].n_units:,} calibration {population.unit}s "
+            "chose the patterns, and are not tested."
+        )
+    given = roles["calibration"][0]
     certifier = unit_certifier_of(options) if per_unit == "all" else certifier_of(options)
     roles = _as_tested(index, roles, one_per_unit=per_unit == "one")
     members = _members(roles, answer_cutoffs)
@@ -49,19 +67,17 @@ def assemble(
         verdicts = audit_cells(index, verdicts, member.audit.one_per_unit(), certifier.tests_once)
     entries, listed = verdicts.entries, set(index.cell_rule.listed())
     shown = [
-        _as_worded(replace(entry, evaluation=counts), index.rules)
+        replace(entry, evaluation=counts)
         for cell, (entry, counts) in enumerate(zip(entries, cell_counts(entries, evaluation), strict=True))
         if member.calibration.n_routed(cell) or member.tuning.n_routed(cell) or entry.pattern in listed
     ]
-    notes = _notes(index, member.calibration, chosen)
+    notes += _notes(index, member.calibration, chosen)
     notes += _sampling_notes(index, given, member.calibration, per_unit, population.unit)
     if options.may_test_all_cases and per_unit == "one" and not len(member.tuning):
         notes.append("There are no tuning cases for per_unit auto to choose on. Give some, or set it to all.")
     bill = None
     if options.bill_delta is not None and len(evaluation):
         bill = bound_bill(index, entries, member.calibration, evaluation, cost_limit)
-    elif options.bill_delta is not None:
-        notes.append("There are no evaluation cases on which to bound the cost and the answered share.")
     certificate = Certificate(
         options,
         population,
@@ -72,11 +88,32 @@ def assemble(
         evaluation_metrics(index, entries, unseen) if len(unseen) else None,
         policy_index=chosen.position,
         notes=notes,
-        rules=index.rules,
         per_unit=per_unit,
         bill=bill,
     )
     return certificate, tried
+
+
+def _with_units(
+    index: CellIndex, roles: Roles, units: Mapping[str, NDArray[Any]], population: Population
+) -> Roles:
+    """Every role, empty or not, with its cases grouped by unit where the options count units."""
+    options = index.options
+    empty = [cases.take(np.empty(0, dtype=np.int64)) for cases in roles["calibration"]]
+    complete = {role: roles.get(role, empty) for role in ROUTED_ROLES}
+    if options.per_unit and population.kind == "new_units":
+        complete |= {role: with_units(roles[role], names, options.seed) for role, names in units.items()}
+    return complete
+
+
+def _with_guides_from_calibration(roles: Roles, seed: int) -> Roles:
+    members = roles["calibration"]
+    guides = guide_units(members, seed)
+    return {
+        **roles,
+        "tuning": [cases.take(guides) for cases in members],
+        "calibration": [cases.take(~guides) for cases in members],
+    }
 
 
 def _members(roles: Roles, answer_cutoffs: Sequence[float | None]) -> list[PolicyOutcomes]:
@@ -95,7 +132,7 @@ def _per_unit(
         return "all"
     if options.may_test_all_cases and tuning.n_units < len(tuning):
         members = _members(roles, answer_cutoffs)
-        claim = fix_claim(index, roles["tuning"], n_units, ways=len(members))
+        claim = claim_by_guides(index, roles["tuning"], n_units, ways=len(members))
 
         def prospect(certifier: Certifier) -> float:
             return max(certifier.expected_answers(index, member, claim) for member in members)
@@ -124,19 +161,13 @@ def _as_tested(index: CellIndex, roles: Roles, one_per_unit: bool) -> Roles:
     return drawn
 
 
-def _as_worded(entry: PatternEntry, rules: int) -> PatternEntry:
-    if rules == FIRST_RULES and entry.reason == NO_CONFIDENCE:
-        return replace(entry, reason="the model gave no finite confidence for any of its cases")
-    return entry
-
-
 def _notes(index: CellIndex, calibration: Outcomes, chosen: Candidate) -> list[str]:
     options, notes = index.options, []
     if options.max_cost is not None and chosen.mean_cost > options.max_cost:
         notes.append(f"The policy costs more than the aim of {options.max_cost}. It came nearest.")
     if options.min_answered is not None and chosen.answered_fraction < options.min_answered:
         notes.append(f"The policy answers less than the aim of {options.min_answered}. It came nearest.")
-    if options.a_min is not None and index.rules > FIRST_RULES:
+    if options.a_min is not None:
         notes += [
             f"{e.title} answers {e.n_answered / e.n_routed:.1%} of its calibration cases, less than a_min of "
             f"{options.a_min}. Its coverage holds, but the cap on errors among its answers may not."
@@ -145,9 +176,7 @@ def _notes(index: CellIndex, calibration: Outcomes, chosen: Candidate) -> list[s
         ]
     if failed := calibration.n_failed:
         notes.append(
-            f"The model gave no finite confidence for {failed} calibration cases. Such cases decline."
-            if index.rules == FIRST_RULES
-            else f"There is no finite confidence for {failed} calibration cases, as a guard on their inputs "
+            f"There is no finite confidence for {failed} calibration cases, as a guard on their inputs "
             "or the model failed. Such cases decline."
         )
     return notes

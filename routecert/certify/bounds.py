@@ -21,7 +21,7 @@ def upper_bound(n_errors: int, n: int, level: float) -> float:
     return 1.0 if n_errors >= n else float(special.betainccinv(n_errors + 1, n - n_errors, level))
 
 
-def p_value(n_errors: ArrayLike, n: ArrayLike, alpha: float) -> NDArray[np.float64]:
+def p_value(n_errors: ArrayLike, n: ArrayLike, alpha: float | NDArray[np.float64]) -> NDArray[np.float64]:
     """The chance of so few errors at a rate of α. It is at most a level where that level's bound is ≤ α."""
     k, total = np.asarray(n_errors), np.asarray(n)
     tail = special.betainc(np.maximum(total - k, 1e-9), k + 1, 1 - alpha)

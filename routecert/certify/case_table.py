@@ -94,6 +94,13 @@ def with_one_spelling(tables: Tables) -> dict[str, CaseTable]:
     return {role: replace(table, columns=merged[role]) for role, table in tables.items()}
 
 
+def same_tables(first: Tables, second: Tables) -> bool:
+    def as_lists(tables: Tables) -> dict[tuple[str, str], Any]:
+        return {(role, n): v.tolist() for role, table in tables.items() for n, v in table.columns.items()}
+
+    return as_lists(first) == as_lists(second)
+
+
 def save_tables(tables: Tables, path: Path) -> None:
     arrays: dict[str, Any] = {"format_version": FORMAT_VERSION}
     for role, table in tables.items():

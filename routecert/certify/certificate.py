@@ -22,9 +22,10 @@ from routecert.certify.translation import cell_rule_of, certifier_of
 from routecert.errors import InputError
 from routecert.parts import is_class_path, is_ours
 from routecert.readers.names import position_of
-from routecert.splits import RULES, Population, rules_in, rules_key
+from routecert.splits import Population
 from routecert.store.files import FORMAT_VERSION, read_json
 from routecert.store.formats import from_plain, to_plain
+from routecert.store.migrations import migrate_certificate
 from routecert.task import Task
 
 
@@ -67,10 +68,10 @@ class Certificate:
         starts: The calibration cases of each start that is covered, by the start's name.
         notes: What a reader should know besides.
         provenance: Hashes, seeds and versions.
-        outside_guarantee: What a user's certifier stated, so that reading it needs none of their code.
-        rules: The edition of the rules that it was issued under, by which `verify` redoes it.
+        as_issued: The guarantee in its first words, where they cannot be made again here: those of a user's
+            certifier, whose code a reader may lack, or of another version.
         per_unit: Whether `one` or `all` of a unit's cases were tested, where units have several.
-        bill: The bounds on the mean cost and the answered share, if they were asked for.
+        bill: The bounds on the mean cost and the answered share, where there are evaluation cases.
     """
 
     options: CertificationOptions
@@ -87,8 +88,7 @@ class Certificate:
     starts: Mapping[str, int] = field(default_factory=dict)
     notes: Sequence[str] = ()
     provenance: Mapping[str, Any] = field(default_factory=dict)
-    outside_guarantee: Mapping[str, Any] | None = None
-    rules: int = RULES
+    as_issued: Mapping[str, Any] | None = None
     per_unit: Literal["one", "all"] | None = None
     bill: Bill | None = None
 
@@ -101,7 +101,7 @@ class Certificate:
     def with_statement_kept(self) -> "Certificate":
         """Keeps what a user's certifier states, once all else is known."""
         is_outside = not is_ours(type(certifier_of(self.options)))
-        return replace(self, outside_guarantee=guarantee_of(self)) if is_outside else self
+        return replace(self, as_issued=guarantee_of(self)) if is_outside else self
 
     @property
     def statement(self) -> str:
@@ -186,16 +186,15 @@ class Certificate:
     def to_json(self) -> dict[str, Any]:
         entries = [entry.to_json(self._guarantee["kind"]) for entry in self.patterns]
         content = {"format_version": FORMAT_VERSION, "guarantee": self.guarantee, "patterns": entries}
-        content |= {name: to_plain(getattr(self, name)) for name in _STORED_FIELDS}
-        later = {name: to_plain(getattr(self, name)) for name in _LATER_FIELDS if getattr(self, name)}
-        return content | later | rules_key(self.rules)
+        return content | {name: to_plain(getattr(self, name)) for name in _STORED_FIELDS}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Certificate":
-        outside = dict(stored["guarantee"]) if is_class_path(stored["options"]["kind"]) else None
+        stored = migrate_certificate(stored)
         known = {name: stored[name] for name in ("patterns", *_STORED_FIELDS)}
-        known |= {name: stored.get(name) for name in _LATER_FIELDS}
-        return from_plain(cls, known | {"outside_guarantee": outside, "rules": rules_in(stored)})
+        is_outside = is_class_path(stored["options"]["kind"])
+        as_issued = stored["guarantee"] if is_outside else stored.get("as_issued")
+        return from_plain(cls, known | {"as_issued": as_issued})
 
     @classmethod
     def load(cls, path: Path) -> "Certificate":
@@ -223,8 +222,8 @@ class Certificate:
 
     @cached_property
     def _guarantee(self) -> Mapping[str, Any]:
-        if self.outside_guarantee is not None:
-            return self.outside_guarantee
+        if self.as_issued is not None:
+            return self.as_issued
         return guarantee_of(self)
 
     @cached_property
@@ -234,6 +233,5 @@ class Certificate:
 
 _STORED_FIELDS = (
     *("misses", "options", "population", "task", "policy", "evaluation", "unseen", "calibration", "starts"),
-    *("policy_index", "family", "notes", "provenance"),
+    *("policy_index", "family", "notes", "provenance", "per_unit", "bill"),
 )
-_LATER_FIELDS = ("per_unit", "bill")  # written only when set

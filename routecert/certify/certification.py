@@ -14,30 +14,28 @@ from routecert.certify.bounds import error_free_cases
 from routecert.certify.cells import CellRule
 from routecert.certify.certificate import Certificate
 from routecert.certify.entries import PatternEntry
-from routecert.certify.independence import check_independence
+from routecert.certify.independence import check_independence, check_planning
 from routecert.certify.options import CertificationOptions
 from routecert.certify.outcomes import CellIndex
 from routecert.certify.routes import RouteKinds, outcomes_of
 from routecert.certify.sampling import at_prevalence, with_units
 from routecert.certify.translation import cell_rule_of, certifier_of
 from routecert.errors import InputError
-from routecert.splits import POPULATION_ROLES, ROUTED_ROLES, RULES
+from routecert.splits import HELD_OUT_ROLES, POPULATION_ROLES, ROUTED_ROLES
 from routecert.task import Task
 
 _EVIDENCE = ("tuning", "calibration", "audit")
 _SURELY_SEEN = 20  # a start that is expected this often in calibration, and absent, is another population's
 
 
-def certify(
-    family: Sequence[RoutedCases], options: CertificationOptions, *, rules: int = RULES
-) -> Certificate:
+def certify(family: Sequence[RoutedCases], options: CertificationOptions) -> Certificate:
     """Certify one policy, or choose and certify one of a family.
 
     Args:
         family: The same cases as each policy routed them, in an order fixed in advance. The evaluation
-            role feeds the bill and reported metrics only, and the unseen role metrics.
+            role feeds the bill and reported metrics only, and the unseen role metrics. Cases in the
+            planning role guide the tests, as those in the tuning role do.
         options: The guarantee to certify.
-        rules: An earlier edition of the rules, to redo a certificate that was issued under it.
     """
     first = family[0]
     rows: dict[str, NDArray[np.int64]] = {role: np.flatnonzero(first.role == role) for role in ROUTED_ROLES}
@@ -45,13 +43,14 @@ def certify(
     certifier, cell_rule = certifier_of(options), cell_rule_of(options, first.task)
     starts = _covered_starts(first, cell_rule, rows)
     routes = [RouteKinds.of(cases) for cases in family]
-    index = replace(_index(first.task, cell_rule, routes, starts, certifier.kind == "cov"), rules=rules)
+    index = _index(first.task, cell_rule, routes, starts, certifier.kind == "cov")
     outcomes = [outcomes_of(*member, index, starts) for member in zip(family, routes, strict=True)]
+    planning = np.flatnonzero((first.role == "planning") & np.isin(first.start, list(starts)))
+    rows["tuning"] = np.append(rows["tuning"], planning)
     roles = {role: [own.take(of_role) for own in outcomes] for role, of_role in rows.items()}
-    if options.per_unit and first.population.kind == "new_units":
-        roles = {role: with_units(roles[role], first.unit[rows[role]], options.seed) for role in roles}
-    cutoffs = [cases.policy.answer_cutoff for cases in family]
-    certificate, tried = assemble(index, roles, cutoffs, first.population, first.task.full_cost)
+    units = {role: first.unit[of_role] for role, of_role in rows.items()}
+    cutoffs, cost_limit = [cases.policy.answer_cutoff for cases in family], _cost_limit(family)
+    certificate, tried = assemble(index, roles, units, cutoffs, first.population, cost_limit)
     notes = _uncovered_note(len(rows["calibration"]) - sum(starts.values()))
     notes += (
         _units_note(first, rows["calibration"], options) if options.per_unit and certifier.has_delta else []
@@ -143,6 +142,12 @@ def _with_every_stage(
     return sorted([*entries, *blanks], key=lambda entry: task.parse_pattern(entry.pattern))
 
 
+def _cost_limit(family: Sequence[RoutedCases]) -> float | None:
+    """The price of all sources, unless some case paid more. Then nothing bounds the cost."""
+    limit = family[0].task.full_cost
+    return limit if all(cases.cost.max() <= limit * (1 + 1e-9) for cases in family) else None
+
+
 def _uncovered_note(n_cases: int) -> list[str]:
     return [f"{n_cases} calibration cases have a start that no tuning case has, and decline."] * (n_cases > 0)
 
@@ -188,8 +193,7 @@ def _check(
             )
     evidence = _EVIDENCE if options.bill_delta is None else (*_EVIDENCE, "evaluation")
     check_independence(first, {role: rows[role] for role in evidence}, by_unit=bool(options.per_unit))
-    if options.bill_delta is not None and any(c.cost.max() > c.task.full_cost * (1 + 1e-9) for c in family):
-        raise InputError("A case costs more than all sources together, so no bill holds. Correct the costs.")
+    check_planning(first, {role: rows[role] for role in HELD_OUT_ROLES})
     needs = [("calibration", options.target)]
     needs += [("calibration", "label")] if options.needs_labels else []
     needs += [(role, "label") for role in POPULATION_ROLES] if options.prevalence else []

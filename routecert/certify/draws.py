@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routecert.certify.outcomes import Outcomes
-from routecert.splits import FIRST_RULES
 
 Rows = NDArray[np.int64]
 
@@ -24,6 +23,7 @@ class Purpose(IntEnum):
     SELECTION = 2
     ONE_PER_UNIT = 3
     PREVALENCE = 4
+    GUIDE_UNITS = 5
 
 
 def seeded_by(
@@ -42,9 +42,7 @@ def seeded_by(
     return order, np.random.RandomState(np.random.PCG64(entropy))
 
 
-def shuffled(members: Sequence[Outcomes], seed: int, purpose: Purpose, rules: int) -> Rows:
-    if rules == FIRST_RULES:  # by position, which is unsafe for sorted rows
-        return np.random.RandomState(np.random.PCG64([seed, int(purpose)])).permutation(len(members[0]))
+def shuffled(members: Sequence[Outcomes], seed: int, purpose: Purpose) -> Rows:
     order, random = seeded_by(members, seed, purpose)
     return random.permutation(order)
 

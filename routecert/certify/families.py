@@ -11,7 +11,14 @@ from routecert.certify.draws import Purpose, Rows, divided, shuffled
 from routecert.certify.entries import PatternEntry, Verdicts, answered
 from routecert.certify.options import CertificationOptions
 from routecert.certify.outcomes import CellIndex, PolicyOutcomes
-from routecert.certify.procedures.claims import Claim, blank_entry, fix_claim, outside_claim
+from routecert.certify.procedures.claims import (
+    Claim,
+    blank_entry,
+    claim_by_counts,
+    claim_by_guides,
+    outside_claim,
+    uses_counts,
+)
 from routecert.certify.procedures.ladders import Ladder, best_single, climb
 from routecert.certify.procedures.verdicts import judge
 
@@ -48,14 +55,18 @@ def _candidate(members: Sequence[PolicyOutcomes], position: int, verdicts: Verdi
 
 
 def all_at_once(certifier: Certifier, index: CellIndex, members: Sequence[PolicyOutcomes]) -> list[Candidate]:
-    claim = fix_claim(index, [m.tuning for m in members], members[0].calibration.n_units, ways=len(members))
-    return [
-        _candidate(members, i, certifier.certify(index, member, claim)) for i, member in enumerate(members)
-    ]
+    ways = len(members)
+    if uses_counts(index) and not certifier.tests_units:
+        claims = [claim_by_counts(index, member, ways) for member in members]
+    else:
+        guides = [member.tuning for member in members]
+        claims = [claim_by_guides(index, guides, members[0].calibration.n_units, ways)] * ways
+    return [_candidate(members, i, certifier.certify(index, members[i], claims[i])) for i in range(ways)]
 
 
 def in_sequence(certifier: Certifier, index: CellIndex, members: Sequence[PolicyOutcomes]) -> list[Candidate]:
-    claim = fix_claim(index, [m.tuning for m in members], len(members[0].calibration), ways=1)
+    # A cell keeps one level through the walk, and its count under one policy tells of another's errors.
+    claim = claim_by_guides(index, [m.tuning for m in members], len(members[0].calibration), ways=1)
     walks = [_walk(index, members, claim, cell) for cell in range(len(index.cells))]
     return [_candidate(members, i, Verdicts([walk[i] for walk in walks])) for i in range(len(members))]
 
@@ -66,7 +77,7 @@ def _walk(index: CellIndex, members: Sequence[PolicyOutcomes], claim: Claim, cel
     for position, member in enumerate(members):
         entry = blank_entry(index, cell, member.calibration, level)
         if cell not in claim.cells:
-            entry = outside_claim(index, entry, claim)
+            entry = outside_claim(index, entry, claim, entry.n_routed)
         elif failed is not None:
             entry = entry.declined(f"the sequence stopped at policy {failed + 1}, which failed here")
         elif (ladder := _planned_test(member, cell, entry.alpha, level)) is None:
@@ -105,7 +116,7 @@ def by_fold(certifier: Certifier, index: CellIndex, members: Sequence[PolicyOutc
 
 
 def _shuffled(index: CellIndex, members: Sequence[PolicyOutcomes]) -> Rows:
-    return shuffled([m.calibration for m in members], index.options.seed, Purpose.SELECTION, index.rules)
+    return shuffled([m.calibration for m in members], index.options.seed, Purpose.SELECTION)
 
 
 def _select_without(
@@ -123,7 +134,8 @@ def _select_without(
         )
         for member in members
     ]
-    claims = [fix_claim(index, [member.tuning], len(tested), ways) for member in parted]
+    # Of the tested cases, only their number may sway the selection.
+    claims = [claim_by_guides(index, [member.tuning], len(tested), ways) for member in parted]
     prospects = [
         (
             certifier.expected_answers(index, member, claim),
@@ -132,4 +144,5 @@ def _select_without(
         for member, claim in zip(parted, claims, strict=True)
     ]
     best = choose(index.options, prospects)
-    return _candidate(members, best, certifier.certify(index, parted[best], claims[best]))
+    claim = claim_by_counts(index, parted[best], ways) if uses_counts(index) else claims[best]
+    return _candidate(members, best, certifier.certify(index, parted[best], claim))

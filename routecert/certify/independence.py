@@ -43,3 +43,15 @@ def check_independence(cases: RoutedCases, rows: Mapping[str, NDArray[np.int64]]
                 f"The {word} {str(units[first][row])!r} is in both the {first} and the {second} role, which "
                 f"would void the certificate. Give each {word} one role."
             )
+
+
+def check_planning(cases: RoutedCases, held_out: Mapping[str, NDArray[np.int64]]) -> None:
+    """Planning cases may repeat one another and the tuning cases, and no held-out case or unit."""
+    planning = cases.role == "planning"
+    for role, rows in held_out.items() if planning.any() else ():
+        for word, names in (("case", cases.case_id), (cases.population.unit, cases.unit)):
+            if (row := first_shared(names[rows], names[planning])) is not None:
+                raise InputError(
+                    f"The {word} {str(names[rows][row])!r} is in both the planning and the {role} role, "
+                    "which would void the certificate. Plan on training cases only."
+                )

@@ -26,11 +26,12 @@ class CertificationOptions(Stored):
     Attributes:
         alpha: The cap on the error rate among answers. For Cov, the cap on miscoverage.
         delta: The chance, over the calibration draw, that a Risk certificate is false.
-        target: What an answer must agree with: the reference model's decision with every source, or
-            the true label.
+        target: What an answer must agree with: the true `label`, or the `reference` model's decision with
+            every source. `auto` becomes label, or with `audit_cap` reference.
         kind: `risk` caps the error among answers. `cov` gives prediction sets, and answers on singletons.
             Or the class path of your own `Certifier`.
-        scope: `pointwise` holds for each pattern on its own, and `simultaneous` for all at once.
+        scope: `pointwise` holds for each pattern on its own, and `simultaneous` for all at once. Cov and
+            the global cutoff have no δ to share, and so are always pointwise.
         test: `tuned_start` tests a ladder of cutoffs on all of calibration. `split` is the paper's rule:
             choose one cutoff on a part of calibration, and test it on the rest.
         class_alpha: Caps by answered class, such as {normal: 0.05}. Each pattern and class is then
@@ -40,8 +41,7 @@ class CertificationOptions(Stored):
             patterns with the same `n_missing` sources, or a cell of `map`. `pooled` and `global_cutoff`
             are baselines with no guarantee for any pattern.
         cell_map: For `cells: map`, the patterns in each named cell.
-        patterns: The only patterns or cells that may answer. By default a simultaneous claim takes
-            those that the tuning cases reach often enough.
+        patterns: The only patterns or cells that may answer. By default, all that have enough cases.
         n_starts: The most starts that share δ in the `tuned_start` test, from 1 to 5.
         split_fraction: The share of calibration on which the `split` test chooses its cutoff.
         a_min: For Cov, the answer rate that every pattern is assumed to reach. It calibrates at
@@ -59,14 +59,16 @@ class CertificationOptions(Stored):
         per_unit: For units with several cases, as in a random case of a new patient. `one` tests one random
             case of each, `all` tests every case by betting on units, and `auto` takes whichever answers more
             on the tuning cases. If null, calibration must already hold one case per unit.
-        delta_shares: How a simultaneous claim shares δ among patterns: `equal`, or `by_size` of the tuning
-            cases that reach them.
+        delta_shares: How a simultaneous claim shares δ among patterns: `equal`, or `by_size`.
+        shares_from: Which patterns get a share, and their sizes. `calibration` counts the calibration cases
+            at each, and discounts those that the tuning cases show to be unanswerable. `tuning` is the
+            paper's rule, which counts the tuning cases alone.
         looks: How many times you may add calibration cases and certify, declared before the first time.
             Each look gets δ / `looks`.
         prevalence: The share of true classes in deployment, such as {MI: 0.4}, where it is not calibration's.
             Classes that are not named share the rest as they do in calibration.
-        bill_delta: Also bound the mean cost and the answered share, on the evaluation role. This is the
-            chance that either bound is false. It adds to `delta`.
+        bill_delta: Where there are evaluation cases, the mean cost and the answered share are bounded on
+            them. This is the chance that either bound is false, and it adds to `delta`. Null bounds nothing.
         cost_limit: For the bill of a table, the most that one case can cost.
         init_args: The options of your own certifier.
         confidence_weight: How many tuning cases the model's own confidence is worth when the `tuned_start`
@@ -78,7 +80,7 @@ class CertificationOptions(Stored):
 
     alpha: Share = 0.1
     delta: Share = 0.1
-    target: Literal["reference", "label"] = "label"
+    target: Literal["auto", "label", "reference"] = "auto"
     kind: str = "risk"
     scope: Literal["pointwise", "simultaneous"] = "simultaneous"
     test: Literal["tuned_start", "split"] = "tuned_start"
@@ -99,17 +101,20 @@ class CertificationOptions(Stored):
     min_answered: AboveZeroToOne | None = None
     seed: Whole = 0
     init_args: dict[str, Any] = field(default_factory=dict)
-    per_unit: Literal["one", "all", "auto"] | None = None
-    delta_shares: Literal["equal", "by_size"] = "equal"
+    per_unit: Literal["one", "all", "auto"] | None = "auto"
+    delta_shares: Literal["equal", "by_size"] = "by_size"
+    shares_from: Literal["calibration", "tuning"] = "calibration"
     looks: LookCount = 1
     prevalence: dict[str, Share] = field(default_factory=dict)
-    bill_delta: Share | None = None
+    bill_delta: Share | None = 0.05
     cost_limit: NotNegative | None = None
-    confidence_weight: Whole = 0
+    confidence_weight: Whole = 300
 
     def __post_init__(self) -> None:
         for name in BY_CLASS:  # YAML reads the class name 1 as a number
             object.__setattr__(self, name, {str(key): cap for key, cap in getattr(self, name).items()})
+        if self.target == "auto":
+            object.__setattr__(self, "target", "label" if self.audit_cap is None else "reference")
         check_ranges("certification.", CertificationOptions, vars(self))
         check_name("certification.kind", self.kind, KINDS)
         self._check_combination()
@@ -129,15 +134,11 @@ class CertificationOptions(Stored):
 
     @property
     def covers_all_patterns(self) -> bool:
-        return self.scope == "simultaneous"
+        return self.scope == "simultaneous" and self.kind != "cov" and self.cells != "global_cutoff"
 
     @property
     def is_simultaneous(self) -> bool:
         return self.covers_all_patterns or self.family in ("simultaneous", "sequential")
-
-    @property
-    def divides_calibration(self) -> bool:
-        return self.test == "split" or self.family in ("select", "kfold")
 
     @property
     def tests_all_cases(self) -> bool:
@@ -151,6 +152,10 @@ class CertificationOptions(Stored):
     @property
     def shares_delta_by_size(self) -> bool:
         return self.delta_shares == "by_size"
+
+    @property
+    def shares_by_counts(self) -> bool:
+        return self.shares_from == "calibration"
 
     @property
     def needs_labels(self) -> bool:
@@ -213,7 +218,6 @@ class CertificationOptions(Stored):
 
     def _check_combination(self) -> None:
         risk_only = {
-            "scope": self.scope != "pointwise",
             "class_alpha": bool(self.class_alpha),
             "miss_cap": bool(self.miss_cap),
             "audit_cap": self.audit_cap is not None,
@@ -247,7 +251,7 @@ class CertificationOptions(Stored):
             "max_cost and min_answered choose within a family. Set certification.family too": (
                 aims > 0 and self.family == "none"
             ),
-            "audit_cap bounds the reference model's error, so it needs target reference. Drop one": (
+            "audit_cap bounds the reference model's error, so it needs target reference. Change one": (
                 audited and self.target != "reference"
             ),
             "audit_delta and delta add up to 1 or more. Lower them": (

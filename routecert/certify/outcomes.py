@@ -12,7 +12,6 @@ from routecert.cases import NO_TARGET
 from routecert.certify.cells import Cell, CellRule
 from routecert.certify.options import CertificationOptions
 from routecert.certify.procedures.ladders import Sample
-from routecert.splits import RULES
 
 NO_CELL = -1
 
@@ -135,7 +134,6 @@ class CellIndex:
     patterns: Sequence[str]
     classes: Sequence[str]
     gives_sets: bool
-    rules: int = RULES
 
     @property
     def options(self) -> CertificationOptions:

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from routecert import __version__
-from routecert.cases import RoutedCases
+from routecert.cases import RoutedCases, same_routes
+from routecert.certify.case_table import load_tables, same_tables
 from routecert.certify.certificate import Certificate
 from routecert.certify.certification import certify
 from routecert.certify.options import CertificationOptions
@@ -17,6 +19,7 @@ from routecert.parts import is_class_path
 from routecert.run_folder import STAGES, RunFolder
 from routecert.store.code import code_hash
 from routecert.store.files import hash_file, hash_json, read_json, write_json, write_text
+from routecert.store.migrations import migrate_certificate, unsafe_rules
 
 
 def issue_certificate(
@@ -39,6 +42,8 @@ def record(
     files = [path for path in (run.splits, *map(run.model, STAGES)) if path.exists()]
     if is_class_path(certificate.options.kind):
         provenance = {**provenance, "certifier_code": code_hash(type(certifier_of(certificate.options)))}
+    if earlier := _same_try(run, certificate, {**provenance, "routed": routed}):
+        provenance = {**provenance, "same_try_as": earlier}
     this_try = try_id(certificate.options.to_json(), {**provenance, "routed": routed})
     provenance = {
         **provenance,
@@ -61,9 +66,43 @@ def record(
 
 def try_id(options: Mapping[str, Any], provenance: Mapping[str, Any]) -> str:
     """Names one try against the calibration set: these options, as stored, on these routed cases."""
+    if "same_try_as" in provenance:
+        return str(provenance["same_try_as"])
     # An edit of the user's certifier is another try.
     code = [provenance["certifier_code"]] if "certifier_code" in provenance else []
     return hash_json([options, [file["sha256"] for file in provenance["routed"]], *code])[:16]
+
+
+def _same_try(run: RunFolder, certificate: Certificate, provenance: Mapping[str, Any]) -> str | None:
+    """An earlier try with these options, on cases that differ from these only in rounding or file format."""
+    options = certificate.options.to_json()
+    own_id, tests = try_id(options, provenance), _test_counts(certificate.to_json())
+
+    def load(files: Sequence[Mapping[str, str]]) -> Any:
+        paths = [run.root / file["path"] for file in files]
+        return load_tables(paths[0]) if certificate.task is None else list(map(RoutedCases.load, paths))
+
+    is_same = same_tables if certificate.task is None else same_routes
+    for path in sorted(run.certificates.glob("*-*.json")):
+        # A try whose files are gone or damaged still counts, as another.
+        with suppress(InputError, KeyError, TypeError):
+            earlier = migrate_certificate(read_json(path))
+            theirs = earlier["provenance"]
+            if theirs["try_id"] == own_id:
+                return None
+            if (
+                CertificationOptions.from_json(earlier["options"]).to_json() == options
+                and _test_counts(earlier) == tests
+                and theirs.get("certifier_code") == provenance.get("certifier_code")
+                and not unsafe_rules(earlier)
+                and is_same(load(theirs["routed"]), load(provenance["routed"]))
+            ):
+                return str(theirs["try_id"])
+    return None
+
+
+def _test_counts(stored: Mapping[str, Any]) -> list[tuple[int, int]]:
+    return [(entry["n_answered"], entry["n_errors"]) for entry in stored["patterns"]]
 
 
 def recorded_tries(run: RunFolder) -> set[str]:
@@ -86,7 +125,7 @@ def check_look(options: CertificationOptions, look: int, where: object) -> None:
 
 
 def _kept(run: RunFolder) -> list[Mapping[str, Any]]:
-    return [read_json(path) for path in sorted(run.certificates.glob("*-*.json"))]
+    return [migrate_certificate(read_json(path)) for path in sorted(run.certificates.glob("*-*.json"))]
 
 
 def _cases_of(stored: Mapping[str, Any]) -> str:
@@ -98,7 +137,7 @@ def _cases_of(stored: Mapping[str, Any]) -> str:
 def _count_looks(run: RunFolder, issued: Sequence[Mapping[str, Any]]) -> int:
     options = CertificationOptions.from_json(issued[-1]["options"])
     for earlier in issued:
-        declared = earlier["options"].get("looks", 1)
+        declared = earlier["options"]["looks"]
         if declared != options.looks and _cases_of(earlier) != _cases_of(issued[-1]):
             raise InputError(
                 f"Other cases were certified in {run.root} with looks {declared}, and the number of looks "

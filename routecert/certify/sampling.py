@@ -1,5 +1,6 @@
 """Makes the cases stand for the population: each unit counted once, and classes at a stated prevalence."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from routecert.certify.options import REDRAW_CHANCE
 from routecert.certify.outcomes import Outcomes
 
 _NOTHING_LEFT = 1e-9
+_GUIDING_SHARE = 0.2
 
 
 def with_units(members: Sequence[Outcomes], names: ArrayLike, seed: int) -> list[Outcomes]:
@@ -26,6 +28,14 @@ def with_units(members: Sequence[Outcomes], names: ArrayLike, seed: int) -> list
     picked = np.zeros(len(unit), dtype=np.bool_)
     picked[order[sizes.cumsum() - sizes + random.randint(sizes)]] = True
     return [replace(member, picked=picked) for member in members]
+
+
+def guide_units(members: Sequence[Outcomes], seed: int) -> NDArray[np.bool_]:
+    """The cases of a random part of the units, which stand in for tuning cases."""
+    cases = members[0]
+    _, random = seeded_by(members, seed, Purpose.GUIDE_UNITS, by_unit=True)
+    n_guides = math.ceil(_GUIDING_SHARE * cases.n_units) if cases.n_units > 1 else 0
+    return np.asarray(random.permutation(cases.n_units)[cases.unit] < n_guides)
 
 
 def strata(

@@ -8,7 +8,6 @@ from routecert.certify.certifiers.base import percent
 from routecert.certify.entries import Bill
 from routecert.certify.translation import certifier_of
 from routecert.parts import class_path, is_ours
-from routecert.splits import FIRST_RULES
 
 if TYPE_CHECKING:
     from routecert.certify.certificate import Certificate
@@ -27,11 +26,11 @@ def guarantee_of(certificate: "Certificate") -> dict[str, Any]:
     }
     clauses = [f"For {population.description}, {certifier.claim(cell_rule, target)}"]
     clauses += [bill_clause(certificate.bill)] if certificate.bill else []
-    clauses += _assumptions(certificate) if certificate.rules > FIRST_RULES else []
+    clauses += _assumptions(certificate)
     clauses += [caveat for caveat, applies in caveats.items() if applies]
     return {
         "kind": certifier.kind,
-        "scope": "simultaneous" if options.is_simultaneous else "pointwise",
+        "scope": "simultaneous" if options.is_simultaneous and certifier.has_delta else "pointwise",
         "target": options.target,
         "alpha": options.alpha,
         **({"delta": options.delta} if certifier.has_delta else {}),

@@ -34,15 +34,17 @@ def check_options(tables: Tables, options: CertificationOptions, new_units: bool
         raise InputError("cell_map names a pattern twice. Put each pattern in one cell.")
     if options.tests_all_cases and not new_units:
         raise InputError("per_unit all certifies new units, and the population is these_units. Drop one.")
-    if (options.bill_delta is not None) != ("evaluation" in tables):
+    if options.cost_limit is not None and "evaluation" not in tables:
         raise InputError(
-            "The bill is bounded on an evaluation table of other cases, since the calibration cases choose "
-            "the cutoffs. Give both bill_delta and evaluation, or neither."
+            "cost_limit serves the bill, which is bounded on an evaluation table of other cases, since the "
+            "calibration cases choose the cutoffs. Give evaluation too, or drop cost_limit."
         )
+    if options.bill_delta is None and "evaluation" in tables:
+        raise InputError("The evaluation table serves the bill, and bill_delta is null. Set bill_delta.")
     needs = {"class_alpha": ("prediction",), "miss_cap": ("prediction", "label"), "prevalence": ("label",)}
     needs |= {"cost_limit": ("cost",)}
-    # Where one table has units, another's rows cannot be taken for independent cases.
-    if options.tests_all_cases or any("unit" in table.columns for table in tables.values()):
+    # Where units repeat in one table, another's rows cannot be taken for independent cases.
+    if options.tests_all_cases or any(first_repeat(list(t.columns.get("unit", ()))) for t in tables.values()):
         needs |= {"per_unit": ("unit",)}
     for role, table in tables.items():
         for option, needed in needs.items():

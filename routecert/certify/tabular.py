@@ -25,12 +25,11 @@ from routecert.certify.certificate import Certificate
 from routecert.certify.options import BY_CLASS, CertificationOptions
 from routecert.certify.outcomes import CellIndex, Outcomes
 from routecert.certify.records import record
-from routecert.certify.sampling import with_units
 from routecert.certify.translation import cell_rule_of
 from routecert.errors import InputError
 from routecert.readers.names import position_of
 from routecert.run_folder import RunFolder
-from routecert.splits import FIRST_RULES, ROUTED_ROLES, RULES, Population
+from routecert.splits import Population
 from routecert.store.files import write_named_by_hash
 
 _SOME_OTHER_CLASS = -2
@@ -65,8 +64,7 @@ def certify_table(
         pattern: The name of the pattern at which each case ended.
         confidence: From 0 to 1.
         correct: Whether the answer agreed with the target.
-        unit: The patient or other unit of each case, to check that cases are independent. With
-            `per_unit`, a unit may have several.
+        unit: The patient or other unit of each case, where one can have several.
         cost: What each case paid, for the report.
         prediction: The answered class, for `class_alpha` and `miss_cap`.
         label: The true class, for `miss_cap` and `prevalence`.
@@ -74,7 +72,7 @@ def certify_table(
         evaluation: Yet other cases, on which `bill_delta` bounds the bill. They need no `correct`.
         population: `these_units` allows several cases of a unit, and then covers no other unit.
         out: A folder in which to store the certificate and its cases, for `routecert verify`.
-        **options: Fields of `CertificationOptions`. Here `target` defaults to `label`.
+        **options: Fields of `CertificationOptions`.
     """
     given = {"pattern": pattern, "confidence": confidence, "correct": correct}
     extras = {"unit": unit, "cost": cost, "prediction": prediction, "label": label}
@@ -82,7 +80,7 @@ def certify_table(
     for role, columns in (("tuning", tuning), ("evaluation", evaluation)):
         if columns is not None:
             tables[role] = CaseTable.of_arrays(columns, role)
-    certificate = certify_tables(tables, CertificationOptions(**{"target": "label", **options}), population)
+    certificate = certify_tables(tables, CertificationOptions(**options), population)
     return certificate if out is None else store(certificate, tables, Path(out))
 
 
@@ -90,10 +88,9 @@ def certify_tables(
     tables: Tables,
     options: CertificationOptions,
     population: Literal["new_units", "these_units"],
-    rules: int = RULES,
 ) -> Certificate:
     """Certify the `calibration` table. A `tuning` table guides it, and an `evaluation` table is billed."""
-    tables = _checked(tables, options, population, rules)
+    tables = _checked(tables, options, population)
     patterns, classes = distinct_names(tables, "pattern"), distinct_names(tables, "prediction", "label")
     options = _with_classes_as_spelt(options, classes)
     options.check_classes(classes)
@@ -101,16 +98,15 @@ def certify_tables(
     cell_names = [cell_rule.of_text(pattern) for pattern in patterns]
     names = sorted({*filter(None, cell_names), *cell_rule.listed()})
     cells = cell_rule.split_by_class(names, classes)
-    index = CellIndex(cell_rule, cells, patterns, classes, gives_sets=False, rules=rules)
+    index = CellIndex(cell_rule, cells, patterns, classes, gives_sets=False)
     roles = {role: [_outcomes(table, index, cell_names)] for role, table in tables.items()}
-    for role, table in tables.items() if options.per_unit and population == "new_units" else ():
-        if "unit" in table.columns:
-            units = positions(table.columns["unit"], distinct_names({role: table}, "unit"))
-            roles[role] = with_units(roles[role], units, options.seed)
-    nobody = roles["calibration"][0].take(np.empty(0, dtype=np.int64))
-    roles = {role: roles.get(role, [nobody]) for role in ROUTED_ROLES}
+    units = {
+        role: positions(table.columns["unit"], distinct_names({role: table}, "unit"))
+        for role, table in tables.items()
+        if "unit" in table.columns
+    }
     covered = Population(population, _DESCRIPTIONS[population], starts="as in the table")
-    certificate, _ = assemble(index, roles, [None], covered, options.cost_limit)
+    certificate, _ = assemble(index, roles, units, [None], covered, options.cost_limit)
     if not all("unit" in table.columns for table in tables.values()):
         unchecked = "With no unit column, nothing checked that each row is another, independent case."
         certificate = replace(certificate, notes=[*certificate.notes, unchecked])
@@ -128,19 +124,18 @@ def store(certificate: Certificate, tables: Tables, out: Path) -> Certificate:
     return record(run, certificate, [path], {})
 
 
-def _checked(given: Tables, options: CertificationOptions, population: str, rules: int) -> Tables:
+def _checked(given: Tables, options: CertificationOptions, population: str) -> Tables:
     if population not in _DESCRIPTIONS:
         raise InputError(f"population is {population!r}. Give one of {', '.join(_DESCRIPTIONS)}.")
     new_units = population == "new_units"
     table_checks.check_options(given, options, new_units)
-    tables = given if rules == FIRST_RULES else with_one_spelling(given)
+    tables = with_one_spelling(given)
     for table in tables.values() if options.targets_label else ():
         columns = [table.columns.get(name) for name in ("prediction", "label", "correct")]
         if len(known := [column.tolist() for column in columns if column is not None]) == len(columns):
             table_checks.check_correct(known[0], known[1], known[2], table.where)
     table_checks.check_units(tables, given, bool(options.per_unit) or not new_units, new_units)
-    if rules > FIRST_RULES:
-        table_checks.check_overlap(tables, new_units)
+    table_checks.check_overlap(tables, new_units)
     return tables
 
 

@@ -6,20 +6,17 @@ from typing import Any
 
 from routecert.certify import Certificate
 from routecert.errors import InputError
-from routecert.store.files import FORMAT_VERSION, hash_file, hash_json, read_json, write_json
+from routecert.store.files import hash_file, hash_json, read_json, write_json
 
 MANIFEST, CERTIFICATE, SEEN = "manifest.json", "certificate.json", "seen.npz"
 TENSOR_FILES = {part: f"{part}.safetensors" for part in ("reference", "completion", "noise", "policy")}
-_FILES = (CERTIFICATE, *TENSOR_FILES.values(), SEEN)
 
 
-def write_manifest(folder: Path, content: Mapping[str, Any], format_version: int = FORMAT_VERSION) -> str:
-    """Bind the files in `folder` and `content`, and return the bundle's id."""
-    bound = {
-        **content,
-        "files": {name: hash_file(folder / name) for name in _FILES if (folder / name).exists()},
-    }
-    write_json(folder / MANIFEST, {"format_version": format_version, "bundle_id": hash_json(bound), **bound})
+def write_manifest(folder: Path, content: Mapping[str, Any]) -> str:
+    """Bind `content` and the files at the top of `folder`, and return the bundle's id."""
+    paths = (path for path in sorted(folder.glob("[!.]*")) if path.is_file() and path.name != MANIFEST)
+    bound = {**content, "files": {path.name: hash_file(path) for path in paths}}
+    write_json(folder / MANIFEST, {"bundle_id": hash_json(bound), **bound})
     return hash_json(bound)
 
 
@@ -34,9 +31,10 @@ def read_manifest(folder: Path, expected_id: str | None = None) -> tuple[dict[st
         raise InputError(
             f"{folder} has the id {manifest['bundle_id']}, not {expected_id}. Check the path and the id."
         )
-    for name in (name for name in _FILES if name == CERTIFICATE or name in manifest["files"]):
-        if not (folder / name).is_file() or hash_file(folder / name) != manifest["files"].get(name):
-            raise changed(folder / name)
+    for name in dict.fromkeys([CERTIFICATE, *manifest["files"]]):
+        path = folder / Path(name).name
+        if not path.is_file() or hash_file(path) != manifest["files"].get(name):
+            raise changed(path)
     return manifest, Certificate.load(folder / CERTIFICATE)
 
 

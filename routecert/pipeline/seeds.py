@@ -11,6 +11,7 @@ from routecert.store.files import hash_json, locked, read_json, write_json
 from routecert.tracking.runs import WandbOptions
 
 _DONE = "study-task.json"
+_TRAINED = ("checkpoints/*/*.ckpt", "certificate.json")  # a planned run may have no checkpoint
 
 
 class Seeds:
@@ -36,13 +37,13 @@ class Seeds:
         )
         self.folder = folder or Path("runs", f"study-{type(pipeline.data).__name__.lower()}-{self._key[:8]}")
         self._config = RunFolder(self.folder).config
-        has_trained = any(self.folder.glob("seed-*/checkpoints/*/*.ckpt"))
+        has_trained = any(any(self.folder.glob(f"seed-*/{made}")) for made in _TRAINED)
         if has_trained and (changed := self._settings.changes_since(self._config, {"seed_everything"})):
             raise InputError(
                 f"The study in {self.folder} has another config: {changed}. "
                 "Restore those options, or give a new --study_dir."
             )
-        if any(self.folder.glob("checkpoints")):
+        if any(any(self.folder.glob(made)) for made in _TRAINED):
             raise InputError(f"--study_dir {self.folder} is a run folder. Give it with --runs.")
         # Tasks that start together must arrive at the same name, so it cannot be a random one.
         place = self.folder.resolve()

@@ -17,9 +17,12 @@ from routecert.parts import Configured, class_path, init_args, split_plain
 from routecert.pipeline.trainers import PLACEMENT, TRAINER_DEFAULTS
 from routecert.run_folder import STAGES, Stage
 from routecert.store.files import FORMAT_VERSION, write_text
-from routecert.store.formats import Stored, to_write
+from routecert.store.formats import Stored
+from routecert.store.migrations import read_config
 
 _NO_EFFECT = {*PLACEMENT, "enable_model_summary", "log_every_n_steps", "num_sanity_val_steps", "profiler"}
+# Data options that change no role, unless they also change the data's hash.
+_KEEP_ROLES = ("batch_size", "blank_cells", "identical_rows")
 _LIGHTNING_DEFAULTS = {name: given.default for name, given in inspect.signature(Trainer).parameters.items()}
 
 
@@ -63,12 +66,8 @@ class Settings:
         ignored, data = getattr(self.classes["data"], "NO_RETRAINING", ()), self.stored["data"]
         if not for_training:
             ignored = {name for name in ignored if "mask" not in name and name != "costs"}
-        unset_as = getattr(self.classes["data"], "TRAINS_AS", {})
-        return {"class_path": data["class_path"]} | {
-            k: unset_as.get(k) if v is None else _sortable(v)
-            for k, v in data["init_args"].items()
-            if k not in ignored
-        }
+        kept = {name: _sortable(value) for name, value in data["init_args"].items() if name not in ignored}
+        return {"class_path": data["class_path"]} | kept
 
     def stage(self, stage: Stage) -> dict[str, Any]:
         trainer = {**self.stored["trainer"], **self.stored[f"{stage}_trainer"]}
@@ -84,16 +83,17 @@ class Settings:
             settings |= {stage: self.stored[stage], f"{stage}_trainer": self.stage(stage)["trainer"]}
         return settings
 
+    def assigns_roles_as(self, path: Path) -> bool:
+        """Whether the config at `path` gives the same values to the data options that decide roles."""
+        theirs = replace(self, stored=read_config(path)).data(for_training=True)
+        ours = self.data(for_training=True)
+        return all(ours.get(name) == value for name, value in theirs.items() if name not in _KEEP_ROLES)
+
     def changes_since(self, path: Path, moot: Collection[str]) -> str:
         """How training differs from the config at `path`. An option that it lacks was at its default."""
         if not path.exists():
             return ""
-        try:
-            stored = self.stored | yaml.safe_load(path.read_bytes())
-        except (yaml.YAMLError, TypeError) as error:
-            raise InputError(
-                f"{path} is damaged ({' '.join(str(error).split())}). Restore it from a copy."
-            ) from None
+        stored = self.stored | read_config(path)
         for key, kind in self.classes.items():
             if stored[key] and stored[key]["class_path"] == class_path(kind):
                 stored[key] = _spec(kind, stored[key])
@@ -124,10 +124,7 @@ def _spec_of(part: object) -> dict[str, Any]:
 
 
 def _spec(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    arguments = to_write(kind, _defaults(kind) | given.get("init_args", {}), _defaults(kind))
-    # A user's class keeps all its options, but must not change its hash with one that its base gained.
-    if arguments.get("old_split") is False:
-        del arguments["old_split"]
+    arguments = _defaults(kind) | given.get("init_args", {})
     return {"class_path": None, **given} | {"class_path": class_path(kind), "init_args": arguments}
 
 

@@ -14,6 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from tqdm import tqdm
 
 from routecert.acquire.router import routing_device
+from routecert.datamodules import RoleDataModule
 from routecert.errors import InputError
 from routecert.networks.embedding import EmbeddedCases, embed
 from routecert.networks.precision import ready_to_route
@@ -24,7 +25,7 @@ from routecert.pipeline.stopping import stopping_on_sigterm
 from routecert.pipeline.trainers import PLACEMENT, make_trainer
 from routecert.protocols import Batch, ReferenceModel, RoleData
 from routecert.run_folder import RunFolder, Stage
-from routecert.splits import Role, keep_splits
+from routecert.splits import Role, SplitRecord, keep_splits, read_splits
 from routecert.store.files import clear_partials, hash_json, locked
 from routecert.task import Task
 from routecert.tracking.runs import ForgivingLogger, WandbOptions, tracked
@@ -58,11 +59,30 @@ class Workspace:
     def has_checkpoints(self) -> bool:
         return any(self.run.root.glob("checkpoints/*/*.ckpt"))
 
+    @property
+    def is_trained(self) -> bool:
+        """Whether anything depends on the run's config and split. A planned run may have no checkpoint."""
+        return self.has_checkpoints or self.run.certificate.exists()
+
     @cached_property
     def device(self) -> torch.device:
         return routing_device(self.trainer(None).strategy.root_device)
 
+    def _fixed_roles(self) -> SplitRecord | None:
+        """The split record to follow: the run's own, or that of the run whose reference model it uses."""
+        run = self.run
+        if not self.is_trained and self.reference_ckpt:
+            run = RunFolder(self.reference_ckpt.absolute().parent.parent.parent)
+        elif not self.is_trained:
+            return None
+        if not run.splits.exists() or not (record := read_splits(run.splits)).is_fixed:
+            return None
+        # Options that ask for another split must meet the refusal that they would in any other run.
+        return record if not run.config.exists() or self.settings.assigns_roles_as(run.config) else None
+
     def read_data(self) -> Task:
+        if isinstance(self.data, RoleDataModule):
+            self.data.use_roles(self._fixed_roles())
         if isinstance(self.data, LightningDataModule):
             with stopping_on_sigterm():
                 self.data.prepare_data()
@@ -121,7 +141,7 @@ class Workspace:
                     ) from None
                 for place in _WRITTEN_UNDER_LOCK if is_locked else ():
                     clear_partials(run.root, f"{place}.*.partial")
-                if not self.has_checkpoints and not run.certificate.exists():
+                if not self.is_trained:
                     run.splits.unlink(missing_ok=True)  # nothing depends on it yet
                 keep_splits(run.splits, self.data.splits)
                 if command == "fit" or not run.config.exists():

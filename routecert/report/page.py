@@ -18,12 +18,12 @@ from routecert import __version__
 from routecert.certify import Certificate
 from routecert.certify.certification import independent_sample
 from routecert.errors import InputError
+from routecert.parts import is_class_path
 from routecert.report import split_figures, split_sheets, study_figures, study_sheets
 from routecert.report.drawing import house_style, inline_svg, save_figure
 from routecert.report.sheets import Sheet, show
 from routecert.report.split_view import RoleView, remedy
 from routecert.report.terminal import more_cases_advice
-from routecert.splits import RULES
 from routecert.store.files import read_json, write_json, write_text
 from routecert.study.certifiers import OWN
 from routecert.study.resplits import Metrics
@@ -180,7 +180,8 @@ def _policies(run: StudiedRun) -> tuple[Sequence[Mapping[str, Any]], str]:
 
 def _claim(certificate: Certificate) -> object:
     """What is claimed of risk, without what a statement says of its own policy."""
-    bare = replace(certificate, bill=None, per_unit=None, policy=None, rules=RULES)
+    as_issued = certificate.as_issued if is_class_path(certificate.options.kind) else None
+    bare = replace(certificate, bill=None, per_unit=None, policy=None, as_issued=as_issued)
     return bare.guarantee, bare.task, certificate.options.per_unit
 
 

@@ -18,6 +18,7 @@ from routecert.networks.weights import build_completion, build_reference, descri
 from routecert.run_folder import Stage
 from routecert.splits import SplitRecord
 from routecert.store.files import FORMAT_VERSION, atomic_path, check_format, hash_json
+from routecert.store.migrations import migrate_checkpoint, sources_as_hashed
 from routecert.task import Task
 
 _NETWORK = "network."  # the format keeps a whole LightningModule, with its network under this name
@@ -51,10 +52,11 @@ def read_checkpoint(path: Path, remedy: str) -> dict[str, Any]:
         raise InputError(f"The checkpoint {path} is corrupt, or is no checkpoint. {remedy}") from None
 
 
-def _inputs_hash(task: Task) -> str:
+def _inputs_hash(task: Task, record: Mapping[str, Any]) -> str:
     """What a network depends on. Prices are free to change."""
     described = task.to_json()
-    return hash_json([described["classes"], [{**source, "cost": None} for source in described["sources"]]])
+    sources = sources_as_hashed(record, described["sources"])
+    return hash_json([described["classes"], [{**source, "cost": None} for source in sources]])
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class FinishedModel:
             "stage": stage,
             "network": describe_network(network),
             "weights_hash": hash_tensors(network.state_dict()),
-            "inputs_hash": _inputs_hash(task),
+            "inputs_hash": _inputs_hash(task, {}),
             "data_hash": splits.data_hash,
             "units": {role: sorted(set(splits.units[role])) for role in (stage, "tuning")},
             **history,
@@ -117,11 +119,12 @@ class FinishedModel:
         }
         if hash_tensors(state) != stored["routecert"]["weights_hash"]:
             raise InputError(f"The weights in {path} are not those that were trained. {remedy}")
-        return cls(path, stored["routecert"], state)
+        return cls(path, migrate_checkpoint(stored), state)
 
     def check_data(self, task: Task, splits: SplitRecord) -> None:
         """Refuse other data, and any split in which a unit that shaped this model has another role."""
-        if (self.record["data_hash"], self.record["inputs_hash"]) != (splits.data_hash, _inputs_hash(task)):
+        trained_on = self.record["data_hash"], self.record["inputs_hash"]
+        if trained_on != (splits.data_hash, _inputs_hash(task, self.record)):
             raise InputError(
                 f"The checkpoint {self.path} was trained on other data, sources or classes. "
                 "Give the data that it was trained on, or train in a new run_dir."

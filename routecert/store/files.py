@@ -22,9 +22,7 @@ import numpy as np
 
 from routecert.errors import InputError
 
-# A file is stamped with the oldest format that can hold it. Format 2 adds bundles with other parts.
-FORMAT_VERSION = 1
-NEWEST_FORMAT = 2
+FORMAT_VERSION = 3
 
 STARTED = time.time()
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524)  # the last is the kernel's own ENOTSUPP
@@ -143,9 +141,9 @@ def check_format(content: object, path: Path) -> None:
     version = content.get("format_version") if isinstance(content, Mapping) else None
     if not isinstance(version, int):
         raise InputError(f"{path} has no format_version, so RouteCert did not write it. Check the path.")
-    if version > NEWEST_FORMAT:
+    if version > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format {version}, and this RouteCert reads up to {NEWEST_FORMAT}. Upgrade RouteCert."
+            f"{path} has format {version}, and this version reads up to {FORMAT_VERSION}. Upgrade RouteCert."
         )
 
 

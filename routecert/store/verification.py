@@ -12,18 +12,19 @@ from routecert.certify.case_table import load_tables
 from routecert.certify.certificate import Certificate
 from routecert.certify.certification import certify
 from routecert.certify.certifiers.base import Certifier
-from routecert.certify.options import CertificationOptions
 from routecert.certify.records import kept_path, try_id
 from routecert.certify.tabular import certify_tables
 from routecert.certify.translation import CERTIFIERS
 from routecert.errors import InputError
 from routecert.parts import find_class, is_class_path
 from routecert.run_folder import RunFolder
-from routecert.splits import ROUTED_ROLES, RULES, SplitRecord, rules_in
+from routecert.splits import ROUTED_ROLES, TRAINING_ROLES, SplitRecord, read_splits
 from routecert.store.files import hash_file, read_json
+from routecert.store.migrations import unsafe_rules
 
 _ROUNDING = 1e-9  # between builds of SciPy
 _ABSENT = "(absent)"
+_PROSE = ("statement", "notes", "reason")  # wording may change, and the kept copy's hash covers it
 
 
 def locate(path: Path) -> tuple[RunFolder, Path]:
@@ -45,7 +46,8 @@ def mismatches(run: RunFolder, path: Path) -> list[str]:
         if is_class_path(kind := stored["options"]["kind"]):
             find_class("the certificate", kind, Certifier, CERTIFIERS)
     try:
-        return list(_hash_mismatches(run, stored["provenance"])) or _recomputed_mismatches(run, stored)
+        found = known_faults(run, path) + list(_hash_mismatches(run, stored["provenance"]))
+        return found or _recomputed_mismatches(run, stored)
     except InputError as error:
         return [f"it cannot be recomputed: {error}"]
     except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
@@ -53,41 +55,19 @@ def mismatches(run: RunFolder, path: Path) -> list[str]:
 
 
 def known_faults(run: RunFolder, path: Path) -> list[str]:
-    """Why the rules that a sound certificate was issued under are now known to be unsafe for it."""
-    stored = read_json(path)
-    if rules_in(stored) == RULES:
-        return []
-    issued = Certificate.from_json(stored)
-    try:
-        today, _ = _recomputed(run, stored, RULES)
-    except InputError as error:
-        return [f"today's rules refuse its cases: {error}".removesuffix(".")]
-    if not any(entry.status == "certified" for entry in issued.patterns):
-        return []
-    options, faults = issued.options, []
-    verdicts = [[(e.title, e.n_answered, e.n_errors) for e in each.patterns] for each in (issued, today)]
-    if [entry.title for entry in issued.patterns] != [entry.title for entry in today.patterns]:
-        faults.append("it may count two spellings of a class as two classes")
-    elif options.a_min is not None:
-        faults.append("it judged a_min on the calibration cases, which favours draws that cover too little")
-    elif options.divides_calibration or verdicts[0] != verdicts[1]:
-        faults.append(
-            "it divided the cases by position, which fails if their order says anything of outcomes"
-        )
-    if "counting identical rows once" in issued.population.description:
-        faults.append("it counted identical rows once, which is another population if they are frequent")
-    return faults
+    """Why the certificate at `path` is unsafe, even if its numbers follow from its cases."""
+    return [
+        f"it was issued under a rule that is now known to be unsafe: {fault}"
+        for fault in unsafe_rules(read_json(path))
+    ]
 
 
-def _recomputed(
-    run: RunFolder, stored: Mapping[str, Any], rules: int
-) -> tuple[Certificate, list[RoutedCases]]:
-    options = CertificationOptions.from_json(stored["options"])
-    paths = [run.root / file["path"] for file in stored["provenance"]["routed"]]
-    if stored["task"] is None:
-        return certify_tables(load_tables(paths[0]), options, stored["population"]["kind"], rules), []
+def _recomputed(run: RunFolder, issued: Certificate) -> tuple[Certificate, list[RoutedCases]]:
+    paths = [run.root / file["path"] for file in issued.provenance["routed"]]
+    if issued.task is None:
+        return certify_tables(load_tables(paths[0]), issued.options, issued.population.kind), []
     family = [RoutedCases.load(path) for path in paths]
-    return certify(family, options, rules=rules), family
+    return certify(family, issued.options), family
 
 
 def _hash_mismatches(run: RunFolder, provenance: Mapping[str, Any]) -> Iterator[str]:
@@ -103,10 +83,12 @@ def _hash_mismatches(run: RunFolder, provenance: Mapping[str, Any]) -> Iterator[
 
 def _recomputed_mismatches(run: RunFolder, stored: Mapping[str, Any]) -> list[str]:
     provenance, found = stored["provenance"], list[str]()
-    fresh, family = _recomputed(run, stored, rules_in(stored))
+    issued = Certificate.from_json(stored)
+    fresh, family = _recomputed(run, issued)
     if family and run.splits.name in provenance["files"]:
-        found += _role_mismatches(SplitRecord.from_json(read_json(run.splits)), family[0])
-    found += _differences(stored, fresh.to_json() | {"provenance": provenance}, "")
+        found += _role_mismatches(read_splits(run.splits), family[0])
+    claimed = issued.to_json() | {"guarantee": stored["guarantee"]}
+    found += _differences(claimed, fresh.to_json() | {"provenance": provenance}, "")
     if provenance["try_id"] != try_id(stored["options"], provenance):
         found.append("the options or the routed cases are not those that provenance.try_id stands for")
     # Seeds and the count of tries cannot be recomputed, but the kept copy is named by its hash.
@@ -125,11 +107,17 @@ def _role_mismatches(splits: SplitRecord, cases: RoutedCases) -> Iterator[str]:
             routed = [(case, unit) for case, unit in routed if case in ids or unit not in units]
         if routed != recorded:
             yield f"the routed {role} cases are not those that splits.json gives that role"
+    planning = cases.of_role("planning")
+    training = {case for role in TRAINING_ROLES for case in splits.case_ids[role]}
+    tuning_units = set(splits.units["tuning"]) if cases.population.all_cases else set()
+    pairs = zip(planning.case_id.tolist(), planning.unit.tolist(), strict=True)
+    if strangers := [case for case, unit in pairs if case not in training and unit not in tuning_units]:
+        yield f"the planning case {strangers[0]!r} is in none of the training roles of splits.json"
 
 
 def _differences(stored: Any, fresh: Any, place: str) -> Iterator[str]:
     if isinstance(stored, dict) and isinstance(fresh, dict):
-        for key in fresh | stored:
+        for key in (key for key in fresh | stored if not _is_prose(place, key)):
             yield from _differences(stored.get(key, _ABSENT), fresh.get(key, _ABSENT), f"{place}.{key}")
     elif isinstance(stored, list) and isinstance(fresh, list):
         if len(stored) != len(fresh):
@@ -139,6 +127,10 @@ def _differences(stored: Any, fresh: Any, place: str) -> Iterator[str]:
                 yield from _differences(*pair, f"{place}[{index}]")
     elif not _same(stored, fresh):
         yield f"{place[1:]} is {json.dumps(stored)}, and the stored cases give {json.dumps(fresh)}"
+
+
+def _is_prose(place: str, key: str) -> bool:
+    return key in _PROSE and (place in ("", ".guarantee") or place.startswith(".patterns["))
 
 
 def _same(stored: object, fresh: object) -> bool:

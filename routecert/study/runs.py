@@ -14,7 +14,6 @@ from routecert.cases import RoutedCases
 from routecert.certify import Certificate, load_run
 from routecert.errors import InputError
 from routecert.run_folder import RunFolder
-from routecert.splits import rules_key
 from routecert.store.files import hash_json, read_json, write_json
 from routecert.study.certifiers import OWN, named_certifiers
 from routecert.study.resplits import Resplits, check_draws, mean, resplit, std, summarise
@@ -83,9 +82,7 @@ def read_run(folder: Path) -> StudiedRun:
 
 
 def _origin(certificate: Certificate) -> dict[str, Any]:
-    return {"try_id": certificate.provenance["try_id"], "routecert": __version__} | rules_key(
-        certificate.rules
-    )
+    return {"try_id": certificate.provenance["try_id"], "routecert": __version__}
 
 
 def _stored(folder: Path, stamp: Mapping[str, Any]) -> dict[str, Resplits]:

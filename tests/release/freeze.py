@@ -46,6 +46,7 @@ RUNS = {
     "best_subset": [*PLAN, "--policy.name=best_subset"],
     "learned_greedy": [*PLAN, "--policy.name=learned_greedy"],
     "look_ahead": SIMULATED,
+    "old_split": [*TABLE, "--data.unit=null", "--data.old_split=true", "--data.identical_rows=one_unit"],
     "stop_rule": [
         *TABLE,
         "--policy.name=stop_on_confidence",

@@ -18,7 +18,6 @@ from routecert.certify.procedures.misses import certify_miss, plausible_floors
 from routecert.certify.procedures.verdicts import judge
 from routecert.errors import InputError
 from routecert.parts import Part
-from routecert.splits import FIRST_RULES
 
 _FEW_CONFIDENCES = 10
 
@@ -37,7 +36,6 @@ class CellEvidence:
         seed: For any random division.
         guide_cases: The cases that may shape the tests.
         undivided: The cell's calibration cases before a family took some to choose on, if it did.
-        rules: The edition of the rules that the certificate is issued under.
     """
 
     entry: PatternEntry
@@ -49,7 +47,6 @@ class CellEvidence:
     seed: int
     guide_cases: Outcomes
     undivided: Sample | None
-    rules: int
 
     @cached_property
     def guide(self) -> Sample:
@@ -67,7 +64,7 @@ class CellEvidence:
         """Certify the lowest cutoff that passed, or say why none did. `tested` is a `share` of the cases."""
         tested = self.tested if tested is None else tested
         whole = self.undivided or self.tested
-        if len(tested) < len(whole) and self.rules > FIRST_RULES:
+        if len(tested) < len(whole):
             tests = self._confirmed(tests, whole)
         return self.below_floor(tests) or judge(self.entry, self.usable(tests), tested, share)
 
@@ -103,6 +100,7 @@ class Certifier(Part):
 
     kind: ClassVar[str] = "risk"  # the guarantee that it proves; `cov` gives prediction sets
     has_delta: ClassVar[bool] = True
+    tests_units: ClassVar[bool] = False  # it takes every case of a unit, and so no independent cases
     tests_once: ClassVar[bool] = False  # its cutoff faces a single test, so the bound itself holds
 
     @abstractmethod
@@ -129,7 +127,7 @@ class Certifier(Part):
 
     def certify(self, index: CellIndex, cases: PolicyOutcomes, claim: Claim) -> Verdicts:
         independent = cases.calibration.one_per_unit()
-        misses = [certify_miss(index, name, independent, claim.level) for name in index.options.miss_cap]
+        misses = [certify_miss(index, name, independent, claim.miss_level) for name in index.options.miss_cap]
         entries = [self._entry(index, cases, claim, cell, misses) for cell in range(len(index.cells))]
         return Verdicts(entries, misses)
 
@@ -139,7 +137,7 @@ class Certifier(Part):
         tested, level = cases.calibration, claim.level_of(cell)
         blank = blank_entry(index, cell, tested, level if self.has_delta else None)
         if cell not in claim.cells:
-            return outside_claim(index, blank, claim)
+            return outside_claim(index, blank, claim, len(tested.usable_rows(cell)))
         # An answer of the capped class itself misses none of its cases.
         misses = [miss for miss in misses if miss.true_class != blank.emitted_class]
         for miss in misses:
@@ -156,11 +154,10 @@ class Certifier(Part):
             tested.of_cell(cell),
             cases.answer_cutoff,
             floor,
-            plausible_floors(index, capped, cases.tuning, tested.n_units, claim.level),
+            plausible_floors(index, capped, cases.tuning, tested.n_units, claim.miss_level),
             index.options.seed,
             cases.tuning.of_cell(cell),
             None if cases.undivided is None else cases.undivided.sample(cell),
-            index.rules,
         )
         entry = self.certify_cell(evidence)
         is_entry = isinstance(entry, PatternEntry) and entry.title == blank.title

@@ -13,7 +13,6 @@ from routecert.certify.certifiers.base import CellEvidence, Certifier, percent
 from routecert.certify.entries import PatternEntry
 from routecert.certify.outcomes import Outcomes
 from routecert.ranges import AboveZeroToOne
-from routecert.splits import FIRST_RULES
 
 
 class Cov(Certifier):
@@ -33,11 +32,7 @@ class Cov(Certifier):
             return entry.declined(reason, fewest - len(cases))
         entry = replace(entry, status="certified", threshold=threshold)
         singleton = _singletons(entry, cases)
-        if a_min is not None and cell.rules == FIRST_RULES and singleton.mean() < a_min:
-            return entry.declined(
-                f"it answers {singleton.mean():.1%} of its cases, less than a_min of {a_min}"
-            )
-        if a_min is not None and cell.rules > FIRST_RULES and len(guide := cell.guide_cases):
+        if a_min is not None and len(guide := cell.guide_cases):
             # A gate that read calibration's threshold would keep just the draws whose sets are too small.
             scores = 1 - guide.target_probability
             own_threshold = min(conformal_threshold(scores, miscoverage), float(scores.max()))

@@ -4,7 +4,7 @@ from routecert.certify.bounds import error_free_cases
 from routecert.certify.certifiers.base import CellEvidence, Certifier
 from routecert.certify.draws import Purpose, divided, shuffled
 from routecert.certify.entries import PatternEntry
-from routecert.certify.options import StartCount
+from routecert.certify.options import CertificationOptions, StartCount
 from routecert.certify.procedures.ladders import (
     Ladder,
     Sample,
@@ -25,7 +25,7 @@ class Risk(Certifier):
 
     name = "risk"
     n_starts: StartCount = 3
-    confidence_weight: Whole = 0
+    confidence_weight: Whole = CertificationOptions.confidence_weight
 
     def certify_cell(self, cell: CellEvidence) -> PatternEntry:
         if not self.tests_once and len(cell.cases) < min(
@@ -71,6 +71,6 @@ class SplitRisk(Risk):
 
 
 def _divided(cell: CellEvidence, guiding: float) -> tuple[Sample, Sample, float]:
-    rows = shuffled([cell.cases], cell.seed, Purpose.GUIDES, cell.rules)
+    rows = shuffled([cell.cases], cell.seed, Purpose.GUIDES)
     guide, tested = map(cell.tested.take, divided(rows, guiding))
     return guide, tested, 1 - guiding

@@ -19,6 +19,7 @@ _SELF_GUIDING_SHARE = 0.2
 class UnitRisk(Certifier):
     """Climbs a ladder of cutoffs as `Risk` does, with a bet on each unit in place of the binomial test."""
 
+    tests_units = True
     n_starts: StartCount = 3
 
     def certify(self, index: CellIndex, cases: PolicyOutcomes, claim: Claim) -> Verdicts:

@@ -1,12 +1,10 @@
 """From agreement with the reference model to true labels, by auditing the cases that a cell answers."""
 
-import math
 from dataclasses import replace
 
 from routecert.certify.bounds import cases_at_rate, upper_bound
 from routecert.certify.entries import Audit, PatternEntry, Verdicts, answered
 from routecert.certify.outcomes import CellIndex, Outcomes
-from routecert.splits import FIRST_RULES
 
 
 def audit_cells(index: CellIndex, verdicts: Verdicts, cases: Outcomes, tested_once: bool) -> Verdicts:
@@ -43,8 +41,6 @@ def _audit(
         f"{reference_risk:.3f} + {error_bound:.3f}, above {cap}"
     )
     needed = cases_at_rate(n_errors / max(n, 1), cap - reference_risk, level)
-    if needed and index.rules == FIRST_RULES:
-        reason += f"; about {math.ceil(needed - n)} more audited answers would do"
-    elif needed:
+    if needed:
         reason += f"; a fresh audit would need about {needed} answers"
     return entry.declined(reason)

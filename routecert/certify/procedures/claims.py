@@ -1,39 +1,93 @@
-"""Which cells may answer, and how they share δ. Both are fixed with no calibration case."""
+"""Which cells may answer, and how they share δ.
+
+Given the number of independent calibration cases in each cell, the cases of a cell are still independent
+draws from it. So shares may depend on those counts and on the guide cases, and on nothing else. Where a test
+is not of one cell's independent cases, the counts do tell about it, and its share is fixed without them:
+caps on misses, tests of whole units, and walks through several policies.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from routecert.certify.bounds import error_free_cases
+import numpy as np
+
+from routecert.certify.bounds import error_free_cases, p_value
 from routecert.certify.entries import PatternEntry
-from routecert.certify.outcomes import CellIndex, Outcomes
+from routecert.certify.outcomes import CellIndex, Outcomes, PolicyOutcomes
+from routecert.certify.procedures.verdicts import NO_CONFIDENCE
 from routecert.errors import InputError
 
 _WORTH_A_SHARE = 0.75  # of the error-free cases needed, that a cell must expect to get a share of δ
+_USUAL_CELLS = 3  # a cap on misses gets the share of δ that it would beside so many cells
+_PRIOR_ANSWERS = 5  # so that a few unlucky guide cases do not starve a cell
 
 
 @dataclass(frozen=True)
 class Claim:
-    """The cells that may answer, and the share of δ that each gets."""
+    """The cells that may answer, and the share of δ that each gets.
+
+    Attributes:
+        cells: Their positions in the index.
+        level: The share of a cell that `levels` lacks. For one outside the claim, about what it would get.
+        miss_level: The share of each cap on misses.
+        levels: The shares by cell, where they differ.
+        by_counts: The calibration counts chose the cells.
+    """
 
     cells: Collection[int]
-    level: float  # an equal share, which is also that of each cap on misses
-    by_size: Mapping[int, float] = field(default_factory=dict)  # of a cell's share, over an equal one
+    level: float
+    miss_level: float
+    levels: Mapping[int, float] = field(default_factory=dict)
+    by_counts: bool = False
 
     def level_of(self, cell: int) -> float:
-        return self.level * self.by_size.get(cell, 1)
+        return self.levels.get(cell, self.level)
 
 
-def fix_claim(index: CellIndex, guides: Sequence[Outcomes], n_tested: int, ways: int) -> Claim:
-    """Share δ among `ways` policies and, for a simultaneous claim, cells chosen with no tested case."""
+def uses_counts(index: CellIndex) -> bool:
+    return _shares_delta(index) and index.options.shares_by_counts
+
+
+def needs_guides(index: CellIndex) -> bool:
+    """Whether `claim_by_guides` depends on guide cases to choose its cells."""
+    return _shares_delta(index) and not index.cell_rule.listed()
+
+
+def claim_by_counts(index: CellIndex, cases: PolicyOutcomes, ways: int) -> Claim:
+    """One policy's claim, at δ / `ways`, for independent calibration cases. A thin cell gets no share."""
+    options, listed = index.options, index.cell_rule.listed()
+    delta, n_caps = options.spendable(options.delta) / ways, len(options.miss_cap)
+    miss_level = delta / (_USUAL_CELLS + n_caps)
+    delta -= n_caps * miss_level
+    cells = np.array(sorted(_named(index, listed)) if listed else range(len(index.cells)), dtype=np.int64)
+    counts = np.array([len(cases.calibration.usable_rows(cell)) for cell in cells.tolist()])
+    least_level = p_value(0, counts, np.array([index.alpha(cell) for cell in cells.tolist()]))
+    kept = np.flatnonzero(least_level <= delta)
+    weights = np.ones(len(cells))
+    for position in kept.tolist() if options.shares_delta_by_size else ():
+        weights[position] = counts[position] * _answerable_share(index, cases.tuning, int(cells[position]))
+    # Drop the cell that is farthest from passing, until each could pass if it made no error.
+    while len(kept):
+        shortfall = least_level[kept] / (delta * weights[kept] / weights[kept].sum())
+        if shortfall.max() <= 1:
+            break
+        kept = np.delete(kept, shortfall.argmax())
+    total = float(weights[kept].sum())
+    levels = {int(cells[position]): delta * float(weights[position]) / total for position in kept}
+    return Claim(levels.keys(), _level_of_one_more(index, delta, total), miss_level, levels, by_counts=True)
+
+
+def claim_by_guides(index: CellIndex, guides: Sequence[Outcomes], n_tested: int, ways: int) -> Claim:
+    """A claim that `ways` policies share, which depends on no tested case."""
     options, cell_rule = index.options, index.cell_rule
     names, delta = cell_rule.listed(), options.spendable(options.delta)
-    if not options.is_simultaneous:
-        return Claim(_named(index, names) if names else range(len(index.cells)), delta / ways)
+    if not _shares_delta(index):
+        return Claim(_named(index, names) if names else range(len(index.cells)), delta / ways, delta / ways)
     if names or not len(guides[0]):
         names = names or cell_rule.possible() or []
         if not names:
             raise InputError(
-                "A simultaneous claim must fix its patterns without the calibration cases. Give tuning "
+                "This simultaneous claim must fix its patterns without the calibration cases. Give tuning "
                 "cases, or list the patterns with the `patterns` option."
             )
         cells, size = _named(index, names), len(cell_rule.split_by_class(names, index.classes))
@@ -42,11 +96,40 @@ def fix_claim(index: CellIndex, guides: Sequence[Outcomes], n_tested: int, ways:
         size = len(cells)
     level = delta / (ways * max(size + len(options.miss_cap), 1))
     if not (options.shares_delta_by_size and len(guides[0])):
-        return Claim(cells, level)
-    # A listed cell that no tuning case reached keeps a little.
-    counts = {cell: max(1, *(guide.n_routed(cell) for guide in guides)) for cell in cells}
-    total = sum(counts.values())
-    return Claim(cells, level, {cell: len(counts) * count / total for cell, count in counts.items()})
+        return Claim(cells, level, level)
+
+    def weight(guide: Outcomes, cell: int) -> float:
+        return guide.n_routed(cell) * (
+            _answerable_share(index, guide, cell) if options.shares_by_counts else 1
+        )
+
+    # A listed cell that no guide case reached keeps a little.
+    weights = {cell: max(1, *(weight(guide, cell) for guide in guides)) for cell in cells}
+    total = sum(weights.values())
+    return Claim(cells, level, level, {cell: level * (len(cells) * weights[cell] / total) for cell in cells})
+
+
+def _shares_delta(index: CellIndex) -> bool:
+    """Prediction sets have no δ."""
+    return index.options.is_simultaneous and not index.gives_sets
+
+
+def _answerable_share(index: CellIndex, guides: Outcomes, cell: int) -> float:
+    """The most of a cell that one cutoff answers with errors within a standard error of the cap."""
+    guide, alpha = guides.sample(cell), index.alpha(cell)
+    errors, answers = guide.counts(np.unique(guide.confidence)[::-1])
+    plausible = errors <= alpha * answers + np.sqrt(alpha * (1 - alpha) * answers)
+    return float(answers[plausible].max(initial=0) + _PRIOR_ANSWERS) / (len(guide) + _PRIOR_ANSWERS)
+
+
+def _level_of_one_more(index: CellIndex, delta: float, total_weight: float) -> float:
+    """The share of a further cell with just enough cases to pass."""
+    if not index.options.shares_delta_by_size:
+        return delta / (total_weight + 1)
+    n = error_free_cases(index.options.alpha, delta)
+    while n < error_free_cases(index.options.alpha, delta * n / (total_weight + n)):
+        n += 1
+    return delta * n / (total_weight + n)
 
 
 def _named(index: CellIndex, names: Collection[str]) -> set[int]:
@@ -74,9 +157,19 @@ def blank_entry(index: CellIndex, cell: int, tested: Outcomes, level: float | No
     return PatternEntry(name, emitted_class, alpha=alpha, n_routed=n_routed, level=level)
 
 
-def outside_claim(index: CellIndex, entry: PatternEntry, claim: Claim) -> PatternEntry:
-    if index.options.patterns:
+def outside_claim(index: CellIndex, entry: PatternEntry, claim: Claim, n_usable: int) -> PatternEntry:
+    """The entry of a cell that has no share of δ, and `n_usable` cases that could have been tested."""
+    listed, fewest = index.cell_rule.listed(), error_free_cases(entry.alpha, claim.level)
+    if claim.by_counts:
+        entry = replace(entry, level=None)
+    if listed and entry.pattern not in listed:
         return entry.declined("not among the listed patterns")
-    lacking = error_free_cases(entry.alpha, claim.level) - entry.n_routed
-    reason = "too rare among the tuning cases to get a share of δ"
-    return entry.declined(reason, lacking if lacking > 0 else None)
+    if not claim.by_counts:
+        lacking = fewest - entry.n_routed
+        return entry.declined("too rare among the tuning cases to get a share of δ", max(lacking, 0) or None)
+    if entry.n_routed and not n_usable:
+        return entry.declined(NO_CONFIDENCE)
+    if n_usable >= fewest:
+        return entry.declined("too few answers are expected here to be worth a share of δ")
+    reason = f"too few cases: {n_usable} to test, and even with no error it takes {fewest}"
+    return entry.declined(reason, fewest - n_usable)
