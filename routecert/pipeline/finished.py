@@ -14,7 +14,7 @@ from routecert.acquire.options import PolicyOptions
 from routecert.acquire.router import Router, routing_device
 from routecert.acquire.translation import policy_of
 from routecert.certify import Certificate, CertificationOptions, issue_certificate
-from routecert.certify.rehearsal import rehearse
+from routecert.certify.simulation import simulate_certificate
 from routecert.datamodules.role_data import data_to_route
 from routecert.deploy.fingerprints import Seen
 from routecert.networks.precision import ready_to_route
@@ -52,7 +52,9 @@ class FinishedStages:
     def rehearse(self, policy: PolicyOptions, certification: CertificationOptions) -> None:
         with self.router(policy, self.work.device) as router:
             family = router.route(router.tune(certification, [policy]), ["tuning"])
-        metrics = rehearse(family, certification, len(self.work.data.splits.case_ids["calibration"]))
+        metrics = simulate_certificate(
+            family, certification, len(self.work.data.splits.case_ids["calibration"])
+        )
         write_json(self.work.run.root / "tuning.json", metrics)
         if self.work.logger:
             self.work.logger.log_metrics({f"tuning/{name}": value for name, value in metrics.items()})

@@ -7,7 +7,7 @@ import numpy as np
 from routecert.acquire.options import PolicyOptions
 from routecert.cases import NO_TARGET, RoutedCases
 from routecert.certify import Certificate
-from routecert.certify.rehearsal import rehearse
+from routecert.certify.simulation import simulate_certificate
 from routecert.study.resplits import resplit
 
 N_RESPLITS = 10
@@ -22,7 +22,7 @@ def comparison_row(options: PolicyOptions, cases: RoutedCases, certificate: Cert
         forecast = {"answered_fraction": planned[1], "mean_cost": planned[0]}
     else:
         n_units = certificate.calibration.get("n_units", certificate.calibration["n_cases"])
-        forecast = rehearse([cases.of_role("tuning")], certificate.options, n_units)
+        forecast = simulate_certificate([cases.of_role("tuning")], certificate.options, n_units)
     return {
         "policy": f"{options.name} (mean cost)" if aimed else options.name,
         "budget": options.max_mean_cost if aimed else options.budget,

@@ -11,8 +11,8 @@ from benchmarks.unit_worlds import LARGE_UNITS_ERR, TWO_CLASSES, usual_worlds
 from routecert.cases import NO_TARGET, PolicyRecord
 from routecert.certify import Certificate, CertificationOptions, certify, certify_table
 from routecert.certify.procedures.bill import mean_bound
-from routecert.certify.rehearsal import rehearse
 from routecert.certify.sampling import drawable
+from routecert.certify.simulation import simulate_certificate
 from routecert.errors import InputError
 from routecert.splits import Population
 from routecert.study.resplits import resplit
@@ -130,10 +130,12 @@ def test_ten_units_are_too_few_and_the_certificate_says_so(kind):
 
 def test_rehearsal_draws_whole_units_and_takes_single_cases_too():
     tuning, options = drawn(tuning=150), CertificationOptions(per_unit="all")
-    assert rehearse([tuning], options, 15, draws=3)["answered_fraction"] == 0
-    assert rehearse([tuning], options, 150, draws=3)["answered_fraction"] > 0.75
+    assert simulate_certificate([tuning], options, 15, draws=3)["answered_fraction"] == 0
+    assert simulate_certificate([tuning], options, 150, draws=3)["answered_fraction"] > 0.75
     singles = [random_cases(sizes={"tuning": 500})]
-    assert rehearse(singles, options, 500, draws=3) == rehearse(singles, CertificationOptions(), 500, draws=3)
+    assert simulate_certificate(singles, options, 500, draws=3) == simulate_certificate(
+        singles, CertificationOptions(), 500, draws=3
+    )
 
 
 def test_bill_is_stated_in_the_sentence_and_stored():

@@ -13,7 +13,7 @@ from torch import Tensor
 from routecert.acquire.planning.rule import with_confidence
 from routecert.cases import PolicyRecord, RoutedCases
 from routecert.certify import CertificationOptions
-from routecert.certify.rehearsal import rehearse
+from routecert.certify.simulation import simulate_certificate
 from routecert.certify.translation import cell_rule_of
 from routecert.splits import Population
 from routecert.task import Task
@@ -148,9 +148,9 @@ class Exam:
         )
         scope = "simultaneous" if self.options.is_simultaneous else self.options.scope
         alone = replace(self.options, family="none", max_cost=None, min_answered=None, scope=scope)
-        return rehearse([cases], alone, self.n_calibration, self.n_tuning)["answered_fraction"] * self._trust(
-            endings
-        )
+        return simulate_certificate([cases], alone, self.n_calibration, self.n_tuning)[
+            "answered_fraction"
+        ] * self._trust(endings)
 
     def _trust(self, endings: Endings) -> float:
         """Other units may err far more than a few did. So the fewer they are, the more each error counts."""

@@ -17,7 +17,7 @@ _CASES_IN_ALL = 200_000  # a large calibration varies little, and needs few draw
 _FEWEST_DRAWS = 4
 
 
-def rehearse(
+def simulate_certificate(
     family: Sequence[RoutedCases],
     options: CertificationOptions,
     n_calibration: int,
