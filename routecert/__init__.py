@@ -1,15 +1,14 @@
 """RouteCert: buy inputs case by case, and certify the error rate at each pattern of inputs."""
 
-from typing import TYPE_CHECKING
+import os
 
-from routecert.lazy import imported_on_use
-
-if TYPE_CHECKING:
-    from routecert.pipeline import Pipeline, Run
-    from routecert.pipeline.from_frame import fit
+import lazy_loader
 
 __version__ = "0.2.0"
-__all__ = ["Pipeline", "Run", "fit"]
-__getattr__ = imported_on_use(
-    Pipeline="routecert.pipeline", Run="routecert.pipeline", fit="routecert.pipeline.from_frame"
-)
+
+# By default idle threads spin, which multiplies the CPU time on busy cores. These are read on loading.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+
+# __init__.pyi lists the public names, and each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

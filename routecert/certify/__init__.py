@@ -1,26 +1,6 @@
 """Certificates from routed cases, on NumPy and SciPy alone. docs/guarantees.md states each guarantee."""
 
-from routecert.certify.certificate import Certificate, Decision
-from routecert.certify.certification import certify
-from routecert.certify.certifiers.base import CellEvidence, Certifier
-from routecert.certify.certifiers.cov import Cov
-from routecert.certify.certifiers.risk import Risk
-from routecert.certify.entries import PatternEntry
-from routecert.certify.options import CertificationOptions
-from routecert.certify.records import issue_certificate, load_run
-from routecert.certify.tabular import certify_table
+import lazy_loader
 
-__all__ = [
-    "CellEvidence",
-    "Certificate",
-    "CertificationOptions",
-    "Certifier",
-    "Cov",
-    "Decision",
-    "PatternEntry",
-    "Risk",
-    "certify",
-    "certify_table",
-    "issue_certificate",
-    "load_run",
-]
+# __init__.pyi lists the public names, and each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,7 +1,6 @@
 """Encoders, heads and samplers as plain torch modules, so that a bundle needs no Lightning."""
 
-from routecert.networks.completion import CompletionNetwork, CompletionShape, ConditionalVAE
-from routecert.networks.encoders.backbone import Backbone
-from routecert.networks.encoders.base import Encoder, ReferenceShape
+import lazy_loader
 
-__all__ = ["Backbone", "CompletionNetwork", "CompletionShape", "ConditionalVAE", "Encoder", "ReferenceShape"]
+# __init__.pyi lists the public names, and each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,4 +1,4 @@
-"""Giving each keyword of the short Python interface to the group of options that owns it."""
+"""Sorting the keywords of `routecert.fit` and `Run.certify` into policy, certification and data options."""
 
 import difflib
 import inspect

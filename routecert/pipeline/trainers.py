@@ -1,5 +1,6 @@
 """Trainers for each phase, and the checks that they can run here."""
 
+import inspect
 import logging
 import os
 import warnings
@@ -28,6 +29,7 @@ from routecert.store.checkpoints import write_checkpoint
 TRAINER_DEFAULTS = {"max_epochs": 20, "devices": 1, "num_sanity_val_steps": 0, "log_every_n_steps": 20}
 # What a run was trained on says nothing about the machine that opens it later.
 ONE_DEVICE = {"accelerator": "auto", "devices": 1, "strategy": "auto", "num_nodes": 1}
+_SET_BY_THE_RUN = ("logger", "default_root_dir", "enable_checkpointing", "barebones", "model_registry")
 _MAX_EPOCHS = 10**7
 # Where and how visibly a Trainer runs, as opposed to what it computes.
 PLACEMENT = ("accelerator", "devices", "strategy", "num_nodes", "plugins", "enable_progress_bar")
@@ -59,16 +61,8 @@ def in_each_process(trainer: Trainer, work: Callable[[], object]) -> None:
 
 
 def add_trainer_options(parser: ArgumentParser) -> None:
-    # The run folder decides these.
-    fixed: set[str | int] = {
-        "logger",
-        "default_root_dir",
-        "enable_checkpointing",
-        "barebones",
-        "model_registry",
-    }
     parser.add_class_arguments(
-        Trainer, "trainer", skip=fixed, fail_untyped=False, instantiate=False, sub_configs=True
+        Trainer, "trainer", skip={*_SET_BY_THE_RUN}, fail_untyped=False, instantiate=False, sub_configs=True
     )
     parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
 
@@ -79,13 +73,20 @@ def _parser() -> ArgumentParser:
     return parser
 
 
+@cache
+def _defaults() -> dict[str, Any]:
+    own = inspect.signature(Trainer).parameters
+    return {name: own[name].default for name in own if name not in _SET_BY_THE_RUN} | TRAINER_DEFAULTS
+
+
 def make_trainer(given: Mapping[str, Any], callbacks: Sequence[Callback] = (), **fixed: Any) -> Trainer:
     """A new Trainer. Whatever `given` names by class path is made anew."""
-    _quieten()
+    _silence_lightning()
+    # Parsing is slow, and a config spells out some forty defaults.
+    changed = {name: value for name, value in given.items() if value != _defaults().get(name, ...)}
     try:
-        options = (
-            vars(_parser().instantiate(_parser().parse_object({"trainer": dict(given)})).trainer) | fixed
-        )
+        parsed = _parser().parse_object({"trainer": changed}, defaults=False) if changed else None
+        options = _defaults() | (vars(_parser().instantiate(parsed).trainer) if parsed else {}) | fixed
     except ArgumentError as error:
         raise InputError(
             f"{' '.join(str(error).split()).rstrip('.')}. Correct that trainer option."
@@ -93,10 +94,10 @@ def make_trainer(given: Mapping[str, Any], callbacks: Sequence[Callback] = (), *
     has_other_end = options["max_steps"] > 0 or options["max_time"] or options["callbacks"]
     if (options["max_epochs"] or 0) > _MAX_EPOCHS and not has_other_end:
         raise InputError(f"trainer.max_epochs is {options['max_epochs']:,}. Give at most {_MAX_EPOCHS:,}.")
-    callbacks = [*_listed(options["callbacks"]), *callbacks, KeepSigtermHandler()]
+    callbacks = [*_as_list(options["callbacks"]), *callbacks, KeepSigtermHandler()]
     if options["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
         callbacks.append(TQDMProgressBar(refresh_rate=20))
-    plugins = _listed(options["plugins"])
+    plugins = _as_list(options["plugins"])
     # A job may hold several tasks. Only `srun` starts a process for each.
     is_alone = int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) == 1
     if is_alone and not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
@@ -126,11 +127,11 @@ def make_trainer(given: Mapping[str, Any], callbacks: Sequence[Callback] = (), *
     return trainer
 
 
-def _listed(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list) else [given] if given else []
 
 
-def _quieten() -> None:
+def _silence_lightning() -> None:
     """Drop Lightning's banners, and its advice on what is deliberate here."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)

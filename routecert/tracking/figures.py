@@ -14,6 +14,7 @@ from routecert.report.drawing import house_style
 from routecert.report.split_view import RoleView
 from routecert.study.resplits import Metrics
 
+_DPI = 110  # for a panel on a screen
 _MOST_PANELS = 12
 _FEWEST_FOR_A_CURVE = 5
 
@@ -22,7 +23,8 @@ def certificate_images(certificate: Certificate, cases: RoutedCases) -> dict[str
     images = {}
     with house_style():
         for name, figure in _figures(certificate, cases):
-            figure.savefig(png := io.BytesIO(), format="png")
+            # Left uncompressed, as W&B encodes it again.
+            figure.savefig(png := io.BytesIO(), format="png", dpi=_DPI, pil_kwargs={"compress_level": 0})
             images[f"figures/{name}"] = wandb.Image(Image.open(png))
     return images
 

@@ -1,0 +1,12 @@
+from .certificate import Certificate as Certificate
+from .certificate import Decision as Decision
+from .certification import certify as certify
+from .certifiers.base import CellEvidence as CellEvidence
+from .certifiers.base import Certifier as Certifier
+from .certifiers.cov import Cov as Cov
+from .certifiers.risk import Risk as Risk
+from .entries import PatternEntry as PatternEntry
+from .options import CertificationOptions as CertificationOptions
+from .records import issue_certificate as issue_certificate
+from .records import load_run as load_run
+from .tabular import certify_table as certify_table

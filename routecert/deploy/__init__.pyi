@@ -1,0 +1,10 @@
+import routecert.data.inputs
+
+from .bundle import Bundle as Bundle
+from .monitor import Monitor as Monitor
+from .site.interface import recertify as recertify
+from .steps import Acquire as Acquire
+from .steps import Answer as Answer
+from .steps import Decline as Decline
+
+Signal = routecert.data.inputs.Signal
