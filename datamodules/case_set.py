@@ -8,19 +8,20 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from routecert.data.gaps import BlankCells, is_present, normalized
+from routecert.data.digests import row_digests
+from routecert.data.gaps import BlankCells, is_present
 from routecert.datamodules.roles.masking import as_patterns
 from routecert.errors import InputError
 from routecert.ranges import check_ranges
+from routecert.readers.arrays import unmasked
 from routecert.readers.names import merge_spellings
 from routecert.store.files import hash_json
-from routecert.task import Source, SourceFormat, Task
+from routecert.task import Source, SourceFormat, Task, kind_of
 
 Rows = NDArray[np.int64]
 NO_LABEL = -1
 BLOCK_BYTES = 16 << 20
 IdenticalRows = Literal["one_unit", "separate"]
-_KINDS = {1: "vector", 2: "series", 3: "image"}
 
 
 class Values(Protocol):
@@ -204,19 +205,6 @@ def with_known_columns(task: Task, cases: CaseSet, reference_rows: Rows) -> Task
     return replace(task, sources=tuple(sources))
 
 
-def kind_of(shape: Sequence[int]) -> str:
-    """The kind of source whose cases have this shape."""
-    return _KINDS.get(len(shape), "array")
-
-
-def row_digests(values: NDArray[np.float32], names: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
-    """A hash of each row of values (n, width), with the hashes (n, columns) of its categories' names."""
-    rows = normalized(values).astype("<f4", order="C", copy=False).view(np.uint8)
-    if names is not None:
-        rows = np.concatenate([rows, names.astype("<i8", order="C").view(np.uint8)], axis=1)
-    return np.frombuffer(b"".join(hashlib.blake2b(row.data, digest_size=8).digest() for row in rows), "<i8")
-
-
 def side_by_side(shapes: Sequence[Sequence[int]]) -> list[range]:
     """The columns of sources that are flattened and joined in order."""
     ends = np.cumsum([np.prod(shape, dtype=np.int64) for shape in shapes]).tolist()
@@ -233,7 +221,7 @@ def _names(argument: str, given: ArrayLike) -> NDArray[np.str_]:
     """Spelt as a file's names are, so that the units 7 and 7.0 are one."""
     import pandas
 
-    values = np.asarray(given, dtype=object)
+    values = np.asarray(unmasked(given) if np.ma.is_masked(given) else given, dtype=object)
     if values.ndim != 1:
         raise InputError(f"`{argument}` has the shape {values.shape}. Give one value per case.")
     texts = np.where(pandas.isna(values), "", values)
@@ -246,7 +234,7 @@ def _names(argument: str, given: ArrayLike) -> NDArray[np.str_]:
 def _numbers(source: str, given: ArrayLike, n_cases: int) -> NDArray[np.float32]:
     try:
         with np.errstate(over="raise"):
-            array = np.asarray(given, dtype=np.float32)
+            array = np.asarray(unmasked(given), dtype=np.float32)
     except (TypeError, ValueError, FloatingPointError) as error:
         raise InputError(f"Source {source!r} is no float32 array ({error}). Encode or rescale it.") from None
     if array.shape[:1] != (n_cases,):

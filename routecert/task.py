@@ -4,7 +4,7 @@ A *pattern* is a set of sources, held as an integer whose bit `i` stands for sou
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -16,6 +16,7 @@ from routecert.store.formats import Stored
 MAX_SOURCES = 62  # a pattern must fit a signed 64-bit integer
 MAX_CLASSES = 1000
 EMPTY_PATTERN = "(none)"
+_KINDS = {1: "vector", 2: "series", 3: "image"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class SourceFormat:
         """A category's position, however it is spelt, or -1 for one that the models do not know."""
         position = position_of(text, self.categories[column])
         return -1 if position is None else position
+
+
+def kind_of(shape: Sequence[int]) -> str:
+    """The kind of source whose cases have this shape."""
+    return _KINDS.get(len(shape), "array")
 
 
 @dataclass(frozen=True)

@@ -130,13 +130,13 @@ def test_records_are_labelled_by_their_codes_or_by_a_table(tmp_path):
         write_record(tmp_path / name, SIGNALS, ["I", "II", "aVR"])
         edit_header(tmp_path / name, b"aVR\n", f"aVR\n{comment}\n".encode())
     records, table = find_records([tmp_path]), tmp_path / "labels.csv"
-    assert label_records(records, codes={"1": "AF", "2": "flutter"}, default="no").strings("label") == [
+    assert label_records(records, dx={"1": "AF", "2": "flutter", "other": "no"}).strings("label") == [
         "AF",
         "no",
         "",
     ]
     with pytest.raises(InputError, match="No record has any of the Dx codes 9"):
-        label_records(records, codes={"9": "AF"}, default="no")
+        label_records(records, dx={"9": "AF", "other": "no"})
     table.write_text("case_id,label\nR3,c\nr4,d\nfolder\\r1.hea,a\nr2,b\n")
     assert label_records(records, table=table).strings("label") == ["a", "b", "c"]
     table.write_text("case_id,label\nr1,a\nr2,b\n")
@@ -153,6 +153,6 @@ def test_real_hospital_is_read_but_for_its_damaged_record(real_data, tmp_path):
         except InputError:
             damaged.append(name)
     assert (len(records), damaged) == (1000, ["JS01052"])
-    assert label_records(records, codes={"164889003": "AF"}, default="no").strings("label").count("AF") == 177
+    assert label_records(records, dx={"164889003": "AF", "other": "no"}).strings("label").count("AF") == 177
     independent = scipy.signal.resample(wfdb.rdrecord(str(records["JS00001"])).p_signal[:, 0], 1000)
     assert np.corrcoef(Record(records["JS00001"]).leads(["I"], 100, 1000)[0], independent)[0, 1] > 0.99

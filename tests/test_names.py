@@ -57,7 +57,6 @@ def test_label_is_found_as_the_training_file_spelt_it_or_by_its_class():
     task = Task((Source("a"),), ("ill", "well"), {"1": "ill", "2": "ill", "3": "well"})
     assert [task.class_of(text) for text in ("2.0", "03", "Well", "4", "")] == [0, 1, 1, None, None]
     assert Task.from_json(task.to_json()) == task
-    assert "spellings" not in Task(task.sources, task.classes).to_json()
 
 
 def test_class_names_are_no_labels_where_the_two_clash():

@@ -192,8 +192,8 @@ def test_first_accent_may_come_late(tmp_path, encoding):
 
 def test_cell_of_two_lines_may_cross_a_piece_and_a_repeated_header_is_no_row(tmp_path):
     pieces = list(iter_table(saved(tmp_path, 'a,b\n1,x\n2,"y\nz"\na,b\n3,w\n'), rows=2))
-    assert [piece.strings("b") for piece in pieces] == [["x", "y\nz"], ["w"]]
-    assert pieces[1].where(0).endswith("line 6")
+    assert [piece.strings("b") for piece in pieces] == [["x"], ["y\nz"], ["w"]]
+    assert [list(piece.lines) for piece in pieces] == [[2], [3], [6]]
 
 
 def test_workbook_gzip_and_parquet_folder_read_like_the_clean_file(tmp_path):
@@ -235,3 +235,53 @@ def test_typed_columns_work_or_are_named():
         np.testing.assert_array_equal(table.numbers(name, allow_missing=True), [first, np.nan])
     with pytest.raises(InputError, match="the frame row 1: day is '2024-01-31"):
         table.numbers("day")
+
+
+@pytest.mark.parametrize("note", ["Seen today.\nCough, fever, no rash", 'a, "b"', "x" * 200_000])
+def test_valid_quoted_cell_is_read_whole(tmp_path, note):
+    frame = pd.DataFrame({"age": [63, 20, 39], "crp": [5.5, 1, 2], "note": ["none", note, "none"]})
+    assert read_table(saved(tmp_path, frame.to_csv(index=False))).strings("note") == frame.note.tolist()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('id,size,value\n1,"5,3\n2,6",4\n3,7,5\n', "line 2 opens a quote"),
+        ('id,value\na,1\nb,"2', "line 3 opens a quote"),
+        ("1,0.5\n2,0.7\nid,value\n3,0.9\n", "line 1 looks like a case.*header in line 3"),
+    ],
+)
+def test_rows_are_never_lost_in_a_quote_or_above_the_header(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read_table(saved(tmp_path, content), ["value"])
+
+
+def test_short_rows_and_runs_of_spaces_are_read(tmp_path):
+    table = read_table(saved(tmp_path, 'a b c\n 1   2 "x  y"\n3 4\n'), dialect=Dialect(separator=" "))
+    assert [table.strings(name) for name in "abc"] == [["1", "3"], ["2", "4"], ["x  y", ""]]
+
+
+def test_column_of_text_puts_no_other_column_in_doubt(tmp_path):
+    assert reading(tmp_path, "x\tteeth\n1.240\t1,2\n2.5\tall\n") == 1.24
+    assert reading(tmp_path, "x\tweight\n1.240\t1,2\n2.5\t3\n") == "doubt"
+
+
+def test_typed_numbers_of_a_workbook_are_read_as_they_are(tmp_path):
+    frame = pd.DataFrame({"x": [1.245, 0.1 + 0.2], "mixed": [1.245, "0,5"], "id": [7, "007"]})
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    for decimal in (None, ","):
+        table = read_table(tmp_path / "t.xlsx", dialect=Dialect(decimal=decimal))
+        assert table.numbers("x") == pytest.approx([1.245, 0.3])
+        assert table.numbers("mixed").tolist() == [1.245, 0.5]
+        assert (table.strings("id"), table.where(1)[-5:]) == (["7", "007"], "row 3")
+
+
+def test_long_bad_cell_is_shortened_in_its_message(tmp_path):
+    _, faults = read_table(saved(tmp_path, f"id,x\na,{'y' * 9999}\n")).numbers_or_faults("x")
+    assert len(faults[0]) < 100
+
+
+def test_file_of_a_statistics_program_is_to_be_saved_again(tmp_path):
+    pd.DataFrame({"x": [1, 2]}).to_stata(tmp_path / "t.dta")
+    with pytest.raises(InputError, match="Save it as CSV or Parquet"):
+        read_table(tmp_path / "t.dta")

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ import h5py
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from routecert.datamodules.case_set import Rows
+from routecert.datamodules.case_set import Rows, Values
 from routecert.errors import InputError
 from routecert.store.files import FORMAT_VERSION, atomic_path, clear_partials, hash_json, locked, write_text
 
@@ -125,43 +126,74 @@ class _Disk(io.FileIO):
             raise self.error
 
 
-class CacheWriter:
+class CacheWriter(ABC):
     """Takes a data set block by block.
 
     Attributes:
         facts: JSON to keep with it, such as class names and notes.
     """
 
-    def __init__(self, file: h5py.File, disk: _Disk) -> None:
+    def __init__(self) -> None:
         self.facts: dict[str, Any] = {}
         self.n_cases = 0
-        self._file, self._disk, self._digest = file, disk, hashlib.sha256()
+        self._digest = hashlib.sha256()
         self._fields: dict[str, list[NDArray[Any]]] = {}
 
     def append(self, values: NDArray[Any], **fields: ArrayLike) -> None:
         """Add cases: their values, and small fields with one entry per case."""
         values = np.ascontiguousarray(values, dtype="<f4")
-        shape = values.shape[1:]
-        check_size(self.n_cases + len(values), int(np.prod(shape)))
+        check_size(self.n_cases + len(values), int(np.prod(values.shape[1:])))
         if not len(values):
             return
-        if "values" not in self._file:
-            chunk = (max(1, _CHUNK_BYTES // values[0].nbytes), *shape)
-            self._file.create_dataset("values", (0, *shape), "<f4", maxshape=(None, *shape), chunks=chunk)
-        self._file["values"].resize(self.n_cases + len(values), axis=0)
-        self._file["values"][self.n_cases :] = values
-        self._disk.check()
+        self._keep(values)
         self.n_cases += len(values)
         self._digest.update(values.data)
         for name, entries in fields.items():
             self._fields.setdefault(name, []).append(np.asarray(entries))
 
+    @property
+    def values_hash(self) -> str:
+        return self._digest.hexdigest()
+
+    def fields(self) -> dict[str, NDArray[Any]]:
+        return {name: np.concatenate(blocks) for name, blocks in self._fields.items()}
+
+    def check_not_empty(self, source: object) -> None:
+        if not self.n_cases:
+            raise InputError(f"{source} holds no usable case. Check that it is the right file.")
+
+    @abstractmethod
+    def _keep(self, values: NDArray[np.float32]) -> None: ...
+
+
+class _MemoryWriter(CacheWriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.blocks: list[NDArray[np.float32]] = []
+
+    def _keep(self, values: NDArray[np.float32]) -> None:
+        self.blocks.append(values)
+
+
+class _FileWriter(CacheWriter):
+    def __init__(self, file: h5py.File, disk: _Disk) -> None:
+        super().__init__()
+        self._file, self._disk = file, disk
+
+    def _keep(self, values: NDArray[np.float32]) -> None:
+        if "values" not in self._file:
+            shape = values.shape[1:]
+            chunk = (max(1, _CHUNK_BYTES // values[0].nbytes), *shape)
+            self._file.create_dataset("values", (0, *shape), "<f4", maxshape=(None, *shape), chunks=chunk)
+        self._file["values"].resize(self.n_cases + len(values), axis=0)
+        self._file["values"][self.n_cases :] = values
+        self._disk.check()
+
     def finish(self) -> None:
         group = self._file.create_group("fields")
-        for name, blocks in self._fields.items():
-            entries = np.concatenate(blocks)
+        for name, entries in self.fields().items():
             group[name] = np.char.encode(entries, "utf-8") if entries.dtype.kind == "U" else entries
-        header = {"format_version": FORMAT_VERSION, "hash": self._digest.hexdigest(), "facts": self.facts}
+        header = {"format_version": FORMAT_VERSION, "hash": self.values_hash, "facts": self.facts}
         self._file["header"] = json.dumps(header)
 
 
@@ -169,7 +201,7 @@ class CacheWriter:
 class Cache:
     """What a `CacheWriter` was given."""
 
-    values: StoredValues
+    values: Values
     values_hash: str
     fields: Mapping[str, NDArray[Any]]
     facts: Mapping[str, Any]
@@ -201,13 +233,19 @@ def cached(
     return _read(path)
 
 
+def uncached(build: Callable[[CacheWriter], None], source: object) -> Cache:
+    """Build in memory, and leave no file."""
+    build(writer := _MemoryWriter())
+    writer.check_not_empty(source)
+    return Cache(np.concatenate(writer.blocks), writer.values_hash, writer.fields(), writer.facts)
+
+
 def _write(path: Path, build: Callable[[CacheWriter], None], source: Path) -> None:
     with _Disk(path, "w+") as disk:
         try:
             with h5py.File(disk, "w", userblock_size=_PREFIX_BYTES) as file:
-                build(writer := CacheWriter(file, disk))
-                if not writer.n_cases:
-                    raise InputError(f"{source} holds no usable case. Check that it is the right file.")
+                build(writer := _FileWriter(file, disk))
+                writer.check_not_empty(source)
                 writer.finish()
             checksum = _checksum(disk)
             disk.seek(0)

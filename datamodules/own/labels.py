@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ class Labels:
 
 
 def classes_of(
-    path: Path,
+    path: object,
     values: Sequence[str],
     codes: NDArray[np.int64],
     given: Sequence[Any] | Mapping[Any, Any] | None,

@@ -5,17 +5,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from routecert.data.gaps import BlankCells
-from routecert.datamodules.case_set import NO_LABEL, CaseSet, Content, IdenticalRows, kind_of, side_by_side
-from routecert.datamodules.io.caching import Cache, CacheWriter, cached
+from routecert.data.layout import Layout
+from routecert.datamodules.case_set import NO_LABEL, CaseSet, Content, IdenticalRows, side_by_side
+from routecert.datamodules.io.caching import Cache, CacheWriter, cached, uncached
 from routecert.datamodules.io.locating import find, given_folder, not_found
 from routecert.datamodules.own.labels import classes_of
-from routecert.datamodules.own.layout import Layout
-from routecert.datamodules.own.records import Recordings
 from routecert.datamodules.roles.splitting import fold_named
 from routecert.datamodules.source_entries import check_entries, names_in
 from routecert.datamodules.unit_data import Sampling, UnitDataModule
@@ -26,20 +25,20 @@ from routecert.readers.ecg import RECORD_SUFFIXES, find_records
 from routecert.readers.names import merge_spellings
 from routecert.task import Source, SourceFormat, Task
 
+if TYPE_CHECKING:
+    from routecert.readers.frames import Frame
+
 _REMEDY = "Give --data.data_dir the table or array file, or the folder that holds data.file."
 _RECORDS_REMEDY = "Give --data.data_dir the folder of the WFDB records."
 _UNLABELLED = "To certify true labels, label them or set data.labelled_only."
-_READER_VERSION = 3  # raise it when the cache's content changes
-_OTHER_CODES = "other"
+_READER_VERSION = 4  # raise it when the cache's content changes
 
 
 class OwnData(UnitDataModule):
     """A table (CSV, xlsx or Parquet), arrays (HDF5, NPZ or MATLAB) or a folder of WFDB records."""
 
     # The data's hash shows whether the file was read alike.
-    NO_RETRAINING = UnitDataModule.NO_RETRAINING | {"separator", "decimal", "encoding"}
-    # Unset, it trains as one_unit does or is refused. So the two are one config, and name one run.
-    TRAINS_AS: ClassVar[Mapping[str, str]] = {"identical_rows": "one_unit"}
+    NO_RETRAINING = UnitDataModule.NO_RETRAINING | {"separator", "decimal", "encoding", "cache"}
 
     def __init__(
         self,
@@ -65,6 +64,7 @@ class OwnData(UnitDataModule):
         dx: dict | None = None,  # type: ignore[type-arg]
         sampling_rate: Positive = 100.0,
         seconds: Positive = 10.0,
+        cache: bool = True,
         **kwargs: Any,
     ) -> None:
         """Your own data. In a file of arrays, a column is an array.
@@ -96,6 +96,8 @@ class OwnData(UnitDataModule):
             dx: For ECGs, the class of each `#Dx:` code that matters, and under `other` that of the rest.
             sampling_rate: The rate in Hz to which ECGs are resampled.
             seconds: How much of an ECG's beginning is used.
+            cache: Keep the parsed values in `cache_dir`. Without it they are held in memory, and each
+                command parses the file again.
         """
         super().__init__(data_dir, **kwargs)
         entries = sources or []
@@ -104,18 +106,19 @@ class OwnData(UnitDataModule):
         self.file, self.classes, self.identical_rows = file, classes, identical_rows
         if not isinstance(label, str):
             raise InputError(f"data.label is {label!r}. Name the column that holds the class.")
-        self.labelled_only = labelled_only
+        self.labelled_only, self.cache = labelled_only, cache
+        self._frame: Frame | None = None
         self.dialect = Dialect(separator, decimal, encoding, sheet)
         self._sources = tuple(map(_source, entries))
         self.priced(Task(self._sources, ("classes", "come from the file")))
         fields = {"label": label, "unit": unit, "case_id": case_id, "fold": fold}
         self.dx = {str(code): str(name) for code, name in (dx or {}).items()}
-        self._recordings = _recordings(entries, sampling_rate, seconds)
-        if not self._recordings and (dx or (sampling_rate, seconds) != (100, 10)):
+        self._ecg_formats = _ecg_formats(entries, sampling_rate, seconds)
+        if not self._ecg_formats and (dx or (sampling_rate, seconds) != (100, 10)):
             raise InputError("data.dx, sampling_rate and seconds are for ECGs. Give the sources `leads`.")
-        if self._recordings:
+        if self._ecg_formats:
             fields["case_id"] = case_id or "case_id"
-        inputs = "leads" if self._recordings else "columns"
+        inputs = "leads" if self._ecg_formats else "columns"
         self.layout = Layout(
             {entry["name"]: names_in(entry, inputs) or (entry["name"],) for entry in entries},
             {field: column for field, column in fields.items() if column is not None},
@@ -124,9 +127,12 @@ class OwnData(UnitDataModule):
             blank_cells,
         )
 
+    def use_frame(self, frame: "Frame") -> None:
+        """Take the cases from a frame that holds what the file does, so that the file need not be read."""
+        self._frame = frame
+
     def read(self) -> CaseSet:
-        layout = self.layout
-        path, cache = self._cached_records(self._recordings) if self._recordings else self._cached_file()
+        layout, (path, cache) = self.layout, self._load()
         fields, formats = cache.fields, cache.facts["formats"]
         case_id = fields.get("case_id")
         if case_id is None:
@@ -144,7 +150,7 @@ class OwnData(UnitDataModule):
             names, of_row = np.unique(fields["fold"], return_inverse=True)
             fold = np.array([fold_named(name, str(path)) for name in names.tolist()])[of_row]
         sources = [
-            replace(source, format=_format(form, path, self._recordings))
+            replace(source, format=_format(form, path))
             for source, form in zip(self._sources, formats, strict=True)
         ]
         content = Content(
@@ -175,19 +181,24 @@ class OwnData(UnitDataModule):
             content=content,
         )
 
-    def _cached_file(self) -> tuple[Path, Cache]:
-        from routecert.datamodules.own.reader import write_own_file  # this imports pyarrow
+    def _load(self) -> tuple[object, Cache]:
+        """What messages call the data, and its cases."""
+        from routecert.datamodules.own.loading import load_file, load_frame  # this imports pyarrow
 
+        if self._ecg_formats:
+            return self._load_records()
+        if self._frame is not None:
+            name = self._frame.header.path
+            return name, uncached(partial(load_frame, self._frame, self.layout), name)
         path = self._path()
         files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
         folders = [file.parent.relative_to(path).parts for file in files if file != path]
         if not files:
             raise InputError(f"The folder {path} is empty. {_REMEDY}")
-        return path, self._cached(files, folders, partial(write_own_file, path, self.layout, self.dialect))
+        return path, self._cached(files, folders, partial(load_file, path, self.layout, self.dialect))
 
-    def _cached_records(self, form: Recordings) -> tuple[Path, Cache]:
-        from routecert.datamodules.own.reader import write_records  # these import pyarrow
-        from routecert.readers.record_labels import label_records
+    def _load_records(self) -> tuple[Path, Cache]:
+        from routecert.datamodules.own.loading import load_records
 
         root = given_folder(self.data_dir, _RECORDS_REMEDY)
         if not root.is_dir():
@@ -196,31 +207,18 @@ class OwnData(UnitDataModule):
         if any(name != path.name for name, path in records.items()):  # ids must survive a move of the folder
             records = {path.relative_to(root).as_posix(): path for path in records.values()}
         table = self._path() if self.file else None
-        codes = {code: name for code, name in self.dx.items() if code != _OTHER_CODES}
-
-        def build(writer: CacheWriter) -> None:
-            label, id_column = self.layout.fields["label"], self.layout.fields["case_id"]
-            default = self.dx.get(_OTHER_CODES)
-            rows = label_records(
-                records,
-                label,
-                table=table,
-                id_column=id_column,
-                codes=codes,
-                default=default,
-                dialect=self.dialect,
-            )
-            write_records(records, rows, form, self.layout, writer)
-
+        build = partial(load_records, records, table, self.dx, self._ecg_formats, self.layout, self.dialect)
         # A header may name its signal file as it likes, so its neighbours count too.
         folders = sorted({path.parent for path in records.values()})
         files = [
             file for folder in folders for file in sorted(folder.iterdir()) if file.suffix in RECORD_SUFFIXES
         ]
-        options = [list(records), asdict(form), list(self.dx.items())]
+        options = [list(records), list(map(asdict, self._ecg_formats)), list(self.dx.items())]
         return table or root, self._cached([*files, *filter(None, [table])], options, build)
 
     def _cached(self, files: list[Path], options: object, build: Callable[[CacheWriter], None]) -> Cache:
+        if not self.cache:
+            return uncached(build, files[0])
         # A dict's order is not part of a cache's key, and the sources' order must be.
         shared = [asdict(self.layout), list(self.layout.sources), asdict(self.dialect), _READER_VERSION]
         return cached(self.cache_dir, "own", files, [shared, options], build)
@@ -259,7 +257,8 @@ def _source(entry: Mapping[str, Any]) -> Source:
     return Source(entry["name"], float(entry.get("cost", 1)), names_in(entry, "requires"), mandatory)
 
 
-def _recordings(entries: list[dict[str, Any]], sampling_rate: float, seconds: float) -> Recordings | None:
+def _ecg_formats(entries: list[dict[str, Any]], sampling_rate: float, seconds: float) -> list[SourceFormat]:
+    """Each source's format, where the sources list leads."""
     leads = [lead for entry in entries for lead in names_in(entry, "leads")]
     for entry in entries if leads else ():
         if "columns" in entry or not entry.get("leads"):
@@ -268,17 +267,22 @@ def _recordings(entries: list[dict[str, Any]], sampling_rate: float, seconds: fl
             )
     if len({lead.casefold() for lead in leads}) < len(leads):
         raise InputError(f"The sources list the leads {', '.join(leads)}. List each once.")
-    return Recordings(leads, sampling_rate, max(round(sampling_rate * seconds), 1)) if leads else None
+    n_samples = max(round(sampling_rate * seconds), 1)
+    listed = [names_in(entry, "leads") for entry in entries] if leads else []
+    return [SourceFormat("ecg", (len(own), n_samples), own, {}, sampling_rate, "mV") for own in listed]
 
 
-def _format(stored: Mapping[str, Any], path: Path, recordings: Recordings | None) -> SourceFormat:
-    shape, channels = tuple(stored["shape"]), tuple(stored["channels"])
-    if recordings:
-        return SourceFormat("ecg", shape, channels, sampling_rate=recordings.sampling_rate, unit="mV")
+def _format(stored: Mapping[str, Any], path: object) -> SourceFormat:
+    """A format as a cache holds it, with one spelling of each category."""
     categories = {
         column: tuple(merge_spellings(values, f"{column} categories", path))
         for column, values in stored["categories"].items()
     }
+    shape, channels, gaps = (
+        tuple(stored["shape"]),
+        tuple(stored["channels"]),
+        None if stored["gaps"] is None else (),
+    )
     return SourceFormat(
-        kind_of(shape), shape, channels, categories, gaps=() if stored["allows_gaps"] else None
+        stored["kind"], shape, channels, categories, stored["sampling_rate"], stored["unit"], gaps
     )

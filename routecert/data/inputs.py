@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from routecert.data.gaps import is_present
 from routecert.errors import InputError
+from routecert.readers.arrays import unmasked
 from routecert.task import Source
 
 # An ECG's largest swing, in mV. Volts fall below this range, and microvolts above it.
@@ -50,7 +51,7 @@ def as_array(source: Source, given: object) -> NDArray[np.float32]:
         )
     try:
         with np.errstate(over="ignore"):
-            values = np.array(given, dtype=np.float32)
+            values = np.array(unmasked(given), dtype=np.float32)
     except (TypeError, ValueError):
         raise InputError(
             f"Source {name!r} is not an array of numbers. Give one of shape {form.shape}."
@@ -79,16 +80,19 @@ def check_millivolts(source: Source, values: NDArray[np.float32], what: str) -> 
 
 def _by_name(source: Source, given: Mapping[Any, Any]) -> list[Any]:
     form, values = source.format, []
-    folded = {str(key).casefold(): key for key in given}
+    # If `t` and `T` are two columns of the source, each is only itself.
+    channels = set(form.channels)
+    folded = {str(key).casefold(): key for key in given if key not in channels}
     for channel in form.channels:
         key = channel if channel in given else folded.get(channel.casefold())
         if key is None:
             raise InputError(
                 f"Source {source.name!r} lacks {channel}. Give all of {', '.join(form.channels)}."
             )
-        value = given[key]
+        value = unmasked(given[key]) if np.ma.is_masked(given[key]) else given[key]
         if channel in form.categories:
-            text = "" if value is None or value != value else str(value).strip()
+            is_blank = np.ma.is_masked(given[key]) or value is None or value != value
+            text = "" if is_blank else str(value).strip()
             value = form.code_of(channel, text) if text else np.nan
         values.append(value)
     return values

@@ -1,19 +1,16 @@
-"""`routecert.fit`: from a data frame to a run. The frame is saved, and then read as any user's file is."""
+"""`routecert.fit`: from a data frame to a run."""
 
-import shutil
+import hashlib
+import io
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas
-import yaml
 from numpy.typing import ArrayLike
 from pyarrow import parquet
 
-from routecert import configs
 from routecert.acquire.options import PolicyOptions
 from routecert.certify import CertificationOptions
 from routecert.datamodules import OwnData
@@ -23,11 +20,13 @@ from routecert.networks import Encoder
 from routecert.pipeline.changes import by_group
 from routecert.pipeline.pipeline import Pipeline
 from routecert.pipeline.run import Run
-from routecert.readers.frames import as_arrays, as_arrow, columns_of, holds_categories, is_table
+from routecert.readers.cells import Table
+from routecert.readers.dialect import Dialect
+from routecert.readers.frames import FRAME, Frame
+from routecert.readers.profile import is_mostly_numbers
 from routecert.run_folder import RunFolder
-from routecert.store.files import atomic_path, hash_file, hash_json, write_npz
+from routecert.store.files import atomic_path, hash_json
 
-_FRAME = "The frame"
 _COLUMN_OPTIONS = ("unit", "case_id", "fold", "categorical", "attributes")
 
 
@@ -42,9 +41,10 @@ def fit(
     seed: int = 0,
     **options: Any,
 ) -> Run:
-    """Train, plan and certify with the settings of `--config auto`, against the true label.
+    """Train, plan and certify with the default settings.
 
-    The columns that it uses are copied into the run folder. Nothing is printed, or sent to W&B.
+    The columns that it uses are copied into the run folder, for its owner alone, and nowhere else.
+    Nothing is printed, or sent to W&B.
 
     Args:
         frame: A row per case, or arrays by name whose first axis is the case. Text columns are categories.
@@ -57,42 +57,34 @@ def fit(
         **options: Any option of the certification, the policy or `OwnData`, such as `alpha`, `miss_cap`,
             `max_mean_cost`, `min_answered` and `unit`. **Give `unit` whenever one can have several rows.**
     """
-    auto = yaml.safe_load((resources.files(configs) / "auto.yaml").read_bytes())
-    groups, columns = by_group(options, OwnData), columns_of(frame)
-    described = _described(columns, label, sources, groups["data"])
+    groups, cases = by_group(options, OwnData), Frame(frame)
+    described = _described(cases, label, sources, groups["data"])
     parts: dict[str, Any] = {
-        "reference": ReferenceModule(**auto["reference"], encoders=dict(encoders) if encoders else None),
-        "policy": PolicyOptions(**auto["policy"] | groups["policy"]).with_model(model),
-        "certification": CertificationOptions(
-            **auto.get("certification", {}) | {"target": "label"} | groups["certification"]
-        ),
+        "reference": ReferenceModule(encoders=dict(encoders) if encoders else None),
+        "policy": PolicyOptions(**groups["policy"]).with_model(model),
+        "certification": CertificationOptions(**groups["certification"]),
     }
-    with TemporaryDirectory() as scratch:
-        saved = _save(
-            columns,
-            OwnData(**described).layout.spelt_as_in(Path(_FRAME), list(columns)).columns,
-            Path(scratch),
-        )
-        name = hash_file(saved)[:16] + saved.suffix
-        data = OwnData(scratch, file=saved.rename(saved.with_name(name)).name, **described)
-        try:
-            data.setup()
-        except InputError as error:
-            raise InputError(str(error).replace(str(Path(scratch, name)), _FRAME)) from None
-        settings = Pipeline(data, seed=seed, **parts).settings.training()
-        run = RunFolder(Path(run_dir or Path("runs", f"frame-{hash_json([name, settings])[:8]}")))
-        pipeline = Pipeline(
-            OwnData(str(run.data), file=name, **described), run_dir=run.root, seed=seed, quiet=True, **parts
-        )
-        if run.splits.exists() and not (run.data / name).exists() and any(run.root.glob("checkpoints/*/*")):
-            raise InputError(f"{run.root} holds a run on other data. Give another run_dir.")
-        with atomic_path(run.data / name) as partial:
-            shutil.copyfile(Path(scratch, name), partial)
+    name, copy = _as_file(cases, OwnData(**described).layout.spelt_as_in(cases.header).columns)
+
+    def pipeline_in(run: RunFolder) -> Pipeline:
+        data = OwnData(str(run.data), file=name, **{"cache": False} | described)
+        data.use_frame(cases)
+        return Pipeline(data, run_dir=run.root, seed=seed, quiet=True, **parts)
+
+    if not run_dir:
+        settings = pipeline_in(RunFolder(Path("runs"))).settings.training()
+        run_dir = Path("runs", f"frame-{hash_json([name, settings])[:8]}")
+    run = RunFolder(Path(run_dir))
+    if run.splits.exists() and not (run.data / name).exists():
+        raise InputError(f"{run.root} holds a run on other data. Give another run_dir.")
+    pipeline = pipeline_in(run)
+    pipeline.data.splits  # noqa: B018  (bad data is refused before anything is written)
+    _write_privately(run.data / name, copy)
     return pipeline.fit()
 
 
 def _described(
-    columns: Mapping[str, Any],
+    frame: Frame,
     label: Any,
     sources: Sequence[Mapping[str, Any] | str],
     options: Mapping[str, Any],
@@ -107,14 +99,24 @@ def _described(
         name: _as_text(value) if name in _COLUMN_OPTIONS else value for name, value in options.items()
     }
     described |= {"label": str(label), "sources": list(map(_plain_entry, entries))}
-    layout = OwnData(**described).layout.spelt_as_in(Path(_FRAME), list(columns))
-    inputs = [column for own in layout.sources.values() for column in own]
-    for name in (name for name in inputs if columns[name].dtype.kind in "mM"):
+    layout = OwnData(**described).layout.spelt_as_in(frame.header)
+    for name in filter(frame.holds_times, layout.inputs):
         raise InputError(
             f"The column {name!r} holds dates or times. Turn it into numbers, such as an age in days."
         )
-    categorical = [name for name in inputs if name in layout.categorical or holds_categories(columns[name])]
+    listed = set(layout.categorical)
+    categorical = [name for name in layout.inputs if name in listed or _holds_categories(frame, name)]
     return described | {"categorical": categorical or None}
+
+
+def _holds_categories(frame: Frame, name: str) -> bool:
+    """Numbers with a few texts such as `<0.01` are no categories. Reading them names the first text."""
+    if frame.is_categorical(name):
+        return True
+    if not frame.holds_text(name):
+        return False
+    # With a decimal mark given, no text such as 1,240 is refused as doubtful.
+    return not is_mostly_numbers(Table.from_arrow(frame.as_arrow([name]), FRAME, Dialect(decimal=".")), name)
 
 
 def _plain_entry(entry: dict[str, Any]) -> dict[str, Any]:
@@ -131,9 +133,21 @@ def _as_text(names: Any) -> Any:
     return None if names is None else str(names)
 
 
-def _save(columns: Mapping[str, Any], used: Sequence[str], folder: Path) -> Path:
-    if is_table({name: columns[name] for name in used}):
-        parquet.write_table(as_arrow(columns, used), path := folder / "cases.parquet")
+def _as_file(frame: Frame, used: Sequence[str]) -> tuple[str, memoryview]:
+    """The name and the content of the file from which later commands read the cases."""
+    names, file = sorted(used, key=frame.header.positions.__getitem__), io.BytesIO()
+    if frame.is_table(names):
+        parquet.write_table(frame.as_arrow(names), file)
+        suffix = ".parquet"
     else:
-        write_npz(path := folder / "cases.npz", as_arrays(columns, used))
-    return path
+        arrays: dict[str, Any] = frame.as_arrays(names)
+        np.savez_compressed(file, **arrays)
+        suffix = ".npz"
+    return hashlib.sha256(file.getbuffer()).hexdigest()[:16] + suffix, file.getbuffer()
+
+
+def _write_privately(path: Path, content: memoryview) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with atomic_path(path) as partial:
+        partial.touch(mode=0o600)
+        partial.write_bytes(content)

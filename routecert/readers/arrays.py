@@ -7,20 +7,26 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from routecert.errors import InputError
+from routecert.readers.header import Header
+
+if TYPE_CHECKING:
+    import h5py
+
+_SUFFIXES = (".h5", ".hdf5", ".npz", ".mat")
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 @dataclass(frozen=True)
 class ArrayBlock:
     """Some consecutive cases of arrays whose first axis is the case."""
 
-    path: Path
+    header: Header
     arrays: Mapping[str, Any]
     rows: range
 
@@ -28,32 +34,33 @@ class ArrayBlock:
         return len(self.rows)
 
     def where(self, row: int) -> str:
-        return f"{self.path} index {self.rows[row]}"
-
-    def text(self, name: str) -> NDArray[np.str_]:
-        return np.array(self.strings(name), dtype=np.str_)
+        return f"{self.header.path} index {self.rows[row]}"
 
     def strings(self, name: str) -> list[str]:
         values = self._read(name)
         if values.size != len(self):
             raise InputError(
-                f"{name!r} of {self.path} is {self.arrays[name].shape}. Give one value per case."
+                f"{name!r} of {self.header.path} has {values.shape[1:]} values per case. Give one."
             )
         texts = (v.decode("utf-8", "replace") if isinstance(v, bytes) else v for v in values.ravel().tolist())
         return ["" if text != text else str(text).strip() for text in texts]
 
-    def numbers(self, name: str, allow_missing: bool = True) -> NDArray[Any]:
+    def numbers_or_faults(self, name: str) -> tuple[NDArray[Any], dict[int, str]]:
+        """As for a table. An array has one type, so no single cell can be at fault."""
         values = self._read(name)
         if values.dtype.kind not in "biuf":
-            raise InputError(f"{name!r} of {self.path} is of type {values.dtype}, which is not a number.")
-        return values
+            raise InputError(
+                f"{name!r} of {self.header.path} is of type {values.dtype}, which is not a number. "
+                "Give numbers, or train with it in data.categorical."
+            )
+        return values, {}
 
     def _read(self, name: str) -> NDArray[Any]:
         try:
-            return np.asarray(self.arrays[name][self.rows.start : self.rows.stop])
+            return np.asarray(self.arrays[self.header.spelling_of(name)][self.rows.start : self.rows.stop])
         except OSError as error:
             raise InputError(
-                f"Cannot read {name!r} of {self.path}: it is damaged, or compressed in an unknown way "
+                f"Cannot read {name!r} of {self.header.path}: it is damaged, or compressed in an unknown way "
                 f"({error}). Restore it from a copy, or save it with gzip."
             ) from None
 
@@ -61,7 +68,7 @@ class ArrayBlock:
 class _Transposed:
     """MATLAB writes HDF5 with the axes in reverse."""
 
-    def __init__(self, stored: h5py.Dataset) -> None:
+    def __init__(self, stored: "h5py.Dataset") -> None:
         self.stored, self.shape = stored, stored.shape[::-1]
 
     def __len__(self) -> int:
@@ -72,7 +79,8 @@ class _Transposed:
 
 
 @contextmanager
-def open_hdf5(path: Path) -> Iterator[h5py.File]:
+def open_hdf5(path: Path) -> Iterator["h5py.File"]:
+    import h5py
     import hdf5plugin  # noqa: F401  (importing it adds Blosc, Zstandard and other compressions)
 
     try:
@@ -84,7 +92,20 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
 
 
 def holds_arrays(path: Path) -> bool:
-    return path.suffix.lower() in (".h5", ".hdf5", ".npz", ".mat") or (path.is_file() and h5py.is_hdf5(path))
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() in _SUFFIXES or file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE
+
+
+def unmasked(values: object) -> NDArray[Any]:
+    """An array in which each masked entry is missing: NaN among numbers, and None otherwise."""
+    if not isinstance(values, np.ma.MaskedArray) or not np.ma.is_masked(values):
+        return np.asarray(values)
+    # A column of whole numbers may hold ids, which floats would round.
+    if values.dtype.kind == "f" or (values.ndim > 1 and values.dtype.kind in "biu"):
+        return np.where(values.mask, np.nan, values.data)
+    return np.where(values.mask, np.array(None), values.data)
 
 
 @contextmanager
@@ -102,6 +123,8 @@ def open_arrays(path: Path) -> Iterator[Mapping[str, Any]]:
         with np.load(path, allow_pickle=False) as stored:
             yield stored
         return
+    import h5py
+
     is_matlab = path.suffix.lower() == ".mat"
     if is_matlab and not h5py.is_hdf5(path):
         yield _old_matlab(path)

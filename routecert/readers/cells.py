@@ -1,9 +1,7 @@
 """Rows in memory, and their cells as text, numbers or flags. A cell's value depends on no other cell."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Sequence, Set
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,11 +12,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from routecert.errors import InputError
-from routecert.readers.dialect import Dialect, number_pattern
-from routecert.readers.names import GAPS, fold_name
+from routecert.readers.arrow import EMPTY_TEXT, to_floats
+from routecert.readers.dialect import Dialect
+from routecert.readers.header import Header
+from routecert.readers.numbers import DecimalMarks, DoubtfulMarkError, parse_numbers
 from routecert.readers.writing import FORMULA_START
 
-_NO_NUMBER = sorted(GAPS | {"none", "-"})
+# A workbook's column: each cell is a number or a text.
+NUMBER_OR_TEXT = pa.struct({"number": pa.float64(), "text": pa.string()})
+_PIECE_CELLS, _FEWEST_PIECE_ROWS = 1 << 21, 256
+_SHOWN_LETTERS = 60  # of a bad cell, in a message
 _FOOTER = re.compile(r"```|((grand|sub) ?)?totals?:?", re.IGNORECASE)
 _FLAGS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), True),
@@ -32,7 +35,8 @@ class Table:
 
     Attributes:
         path: What messages call the table.
-        marks: The decimal marks that the whole file shows beyond doubt.
+        lines: Each row's number in the file, which messages call its `line_word`.
+        marks: The decimal marks that the whole file shows.
     """
 
     path: object
@@ -40,30 +44,40 @@ class Table:
     lines: Sequence[int] | NDArray[np.int64]
     line_word: str = "row"
     dialect: Dialect = field(default_factory=Dialect)
-    marks: Callable[[], Set[str]] = frozenset
+    marks: DecimalMarks = field(default_factory=DecimalMarks)
 
     @classmethod
     def from_arrow(cls, cells: pa.Table, name: str, dialect: Dialect | None = None) -> "Table":
         """A table that is already in memory. Messages call it `name`, and count its rows from 1."""
-        check_header(name, cells.column_names, ())
         return cls(name, cells, range(1, len(cells) + 1), dialect=dialect or Dialect())
 
     def __len__(self) -> int:
         return len(self.lines)
 
+    def __getitem__(self, rows: slice) -> "Table":
+        return Table(self.path, self.cells[rows], self.lines[rows], self.line_word, self.dialect, self.marks)
+
     @cached_property
+    def header(self) -> Header:
+        return Header(self.path, self.cells.column_names)
+
+    @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(filter(None, self.cells.column_names))
+        return self.header.names
 
     def has(self, name: str) -> bool:
-        return fold_name(name) in map(fold_name, self.columns)
+        return bool(self.header.matches(name))
+
+    def spelling_of(self, name: str) -> str:
+        return self.header.spelling_of(name)
 
     def where(self, row: int) -> str:
         return f"{self.path} {self.line_word} {self.lines[row]}"
 
     def strings(self, name: str) -> list[str]:
         """As `text`, but one long cell does not widen all the others."""
-        return list(pc.replace_substring_regex(self._trimmed(name), f"^'({FORMULA_START})", r"\1").to_numpy())
+        trimmed = pc.utf8_trim_whitespace(_as_strings(self._column(self._position(name))))
+        return list(pc.replace_substring_regex(trimmed, f"^'({FORMULA_START})", r"\1").to_pylist())
 
     def text(self, name: str) -> NDArray[np.str_]:
         return np.array(self.strings(name), dtype=np.str_)
@@ -71,23 +85,27 @@ class Table:
     def numbers(self, name: str, allow_missing: bool = False) -> NDArray[np.float64]:
         """Finite numbers, and NaN where a value is missing and that is allowed."""
         values, faults = self.numbers_or_faults(name)
-        for row in list(faults)[:1] if allow_missing else np.flatnonzero(np.isnan(values))[:1].tolist():
+        refused = list(faults) if allow_missing else np.flatnonzero(np.isnan(values)).tolist()
+        if refused:
+            row = refused[0]
             fault = faults.get(row, f"{name} is {self.strings(name)[row] or 'empty'}")
             raise InputError(f"{self.where(row)}: {fault}. Give a finite number.")
         return values
 
     def numbers_or_faults(self, name: str) -> tuple[NDArray[np.float64], dict[int, str]]:
         """The numbers, with NaN for a missing or a bad cell, and what is wrong with each bad one."""
-        column = self.cells[self.spelling_of(name)]
-        if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-            values = _floats(column)
-        else:
-            values = self._parse(name)
-        bad = np.flatnonzero(np.isinf(values))
-        values[bad] = np.nan
-        cells = self._trimmed(name).take(bad).to_pylist() if len(bad) else []
-        faults = (f"{name} is {cell!r}, which is not a number" for cell in cells)
-        return values, dict(zip(bad.tolist(), faults, strict=True))
+        try:
+            values = self._numbers(self._position(name))
+        except DoubtfulMarkError as doubt:
+            raise InputError(
+                f"{self.where(doubt.row)}: {name} is {self.strings(name)[doubt.row]!r}, whose mark may be "
+                "decimal or separate thousands. Set --decimal (in a config, data.decimal) to . or ,"
+            ) from None
+        if not (is_bad := np.isinf(values)).any():
+            return values, {}
+        values[is_bad], texts = np.nan, self.strings(name)
+        rows = np.flatnonzero(is_bad).tolist()
+        return values, {row: f"{name} is {_shortened(texts[row])!r}, which is not a number" for row in rows}
 
     def flags(self, name: str) -> NDArray[np.bool_]:
         cells = self.strings(name)
@@ -105,62 +123,28 @@ class Table:
         if others and last not in others and _FOOTER.fullmatch(last):
             raise InputError(f"{self.where(len(others))} starts with {last!r}, and is no case. Remove it.")
 
-    def spelling_of(self, name: str) -> str:
-        """The header's own spelling of a column's name."""
-        exact = name in self.columns
-        matches = [name] if exact else [c for c in self.columns if fold_name(c) == fold_name(name)]
-        if len(matches) > 1:
-            raise InputError(f"{self.path} has the columns {matches}, and each could be {name!r}. Keep one.")
-        if not matches:
-            check_header(self.path, self.columns, [name])
-        return matches[0]
+    def _position(self, name: str) -> int:
+        return self.header.positions[self.header.spelling_of(name)]
 
-    def _trimmed(self, name: str) -> pa.ChunkedArray:
-        column = self.cells[self.spelling_of(name)]
-        if column.type not in (pa.string(), pa.large_string()) and not pa.types.is_integer(column.type):
-            column = pa.chunked_array([list(map(as_text, column.to_pylist()))], pa.string())
-        return pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
+    def _column(self, position: int) -> pa.Array:
+        chunks = self.cells.column(position)
+        column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+        return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
-    def _parse(self, name: str) -> NDArray[np.float64]:
-        """NaN for a missing cell, and infinity for a bad one."""
-        has_points, raw = self.dialect.decimal_in(".", self.marks) == ".", self.cells[self.spelling_of(name)]
-        if has_points and raw.type == pa.string():  # the usual column needs no cleaning
-            with suppress(pa.ArrowInvalid):
-                return _floats(raw)
-        cells = pc.ascii_lower(self._trimmed(name))
-        cells = pc.if_else(pc.is_in(cells, pa.array(_NO_NUMBER)), None, cells)
-        if has_points:
-            with suppress(pa.ArrowInvalid):
-                return _floats(cells)
-        is_percent = pc.ends_with(cells, "%").fill_null(False).to_numpy()
-        bare = pc.replace_substring(pc.utf8_rtrim(cells, "% \u00a0"), "\u2212", "-")
-        readings = {mark: _reading(bare, mark) for mark in self.dialect.decimal or ".,"}
-        values = np.fmax.reduce(list(readings.values()))
-        doubtful = np.fmin.reduce(list(readings.values())) < values
-        for mark in readings:
-            rows = np.flatnonzero(doubtful & pc.match_substring(bare, mark).fill_null(False).to_numpy())
-            if len(rows):
-                if not (decimal := self.dialect.decimal_in(mark, self.marks)):
-                    raise InputError(
-                        f"{self.where(rows[0])}: {name} is {cells[rows[0]].as_py()!r}, whose mark may be "
-                        "decimal or separate thousands. Set --decimal (in a config, data.decimal) to . or ,"
-                    )
-                values[rows] = readings[decimal][rows]
-        values[is_percent] /= 100
-        truth = _floats(pc.index_in(cells, pa.array(["false", "true"])))
-        values = np.where(np.isnan(values), truth, values)
-        return np.where(np.isnan(values) & cells.is_valid().to_numpy(), np.inf, values)
+    def _numbers(self, position: int) -> NDArray[np.float64]:
+        column = self._column(position)
+        kind = column.type
+        if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+            return to_floats(column)
+        if kind == NUMBER_OR_TEXT:
+            written = parse_numbers(column.field("text"), position, self.dialect, self.marks)
+            return np.fmax(to_floats(column.field("number")), written)
+        return parse_numbers(_as_strings(column), position, self.dialect, self.marks)
 
 
-def check_header(path: object, names: Sequence[str], required: Sequence[str]) -> None:
-    folded = set(map(fold_name, names))
-    if missing := [name for name in required if fold_name(name) not in folded]:
-        raise InputError(
-            f"{path} has no column {', '.join(map(repr, missing))}. "
-            f"Its header reads {', '.join(map(repr, names[:20]))}. Add or rename the column."
-        )
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise InputError(f"{path} has two columns named {repeated[0]!r}. Keep one, or rename it.")
+def piece_rows(n_columns: int, most_rows: int) -> int:
+    """How many rows of a table to hold at once. With too few, the work on each column would dominate."""
+    return min(most_rows, max(_PIECE_CELLS // max(n_columns, 1), _FEWEST_PIECE_ROWS))
 
 
 def as_text(value: Any) -> str:
@@ -172,12 +156,16 @@ def as_text(value: Any) -> str:
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def _floats(column: pa.ChunkedArray) -> NDArray[np.float64]:
-    return np.array(column.cast(pa.float64(), safe=False).to_numpy())
+def _as_strings(column: pa.Array) -> pa.Array:
+    kind = column.type
+    if kind == NUMBER_OR_TEXT:
+        return pc.coalesce(column.field("text"), _as_strings(column.field("number")))
+    if pa.types.is_large_string(kind) or pa.types.is_integer(kind):
+        column = column.cast(pa.string())
+    elif not pa.types.is_string(kind):
+        column = pa.array(map(as_text, column.to_pylist()), pa.string())
+    return column.fill_null(EMPTY_TEXT) if column.null_count else column
 
 
-def _reading(cells: pa.ChunkedArray, decimal: str) -> NDArray[np.float64]:
-    """Each cell's number if this is the decimal mark, or NaN if it then is none."""
-    numbers = pc.if_else(pc.match_substring_regex(cells, f"^{number_pattern(decimal)}$"), cells, None)
-    ungrouped = pc.replace_substring_regex(numbers, f"[^-+e0-9{decimal}]", "")
-    return _floats(pc.replace_substring(ungrouped, ",", "."))
+def _shortened(cell: str) -> str:
+    return cell if len(cell) <= _SHOWN_LETTERS else f"{cell[:_SHOWN_LETTERS]}..."

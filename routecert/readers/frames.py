@@ -1,6 +1,6 @@
 """Data frames and mappings of arrays, in the forms that the readers of files give."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,62 +9,91 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from routecert.errors import InputError
+from routecert.readers.arrays import unmasked
+from routecert.readers.header import Header
+
+FRAME = "The frame"
 
 
-def columns_of(given: object) -> dict[str, Any]:
-    """Each column or array under its name as text. Nothing is copied or changed."""
-    if not isinstance(given, pandas.DataFrame | Mapping):
-        raise InputError(f"The cases are a {type(given).__name__}. Give a pandas frame, or arrays by name.")
-    columns: dict[str, Any] = {}
-    for name, values in given.items():
-        if str(name) in columns:
-            raise InputError(f"The frame has two columns named {str(name)!r}. Keep one, or rename it.")
-        columns[str(name)] = values if isinstance(values, pandas.Series) else _array(str(name), values)
-    if not columns and isinstance(given, Mapping):
-        raise InputError("The mapping of arrays is empty. Give at least the cases' ids.")
-    n = n_cases(given, columns)
-    for name in (name for name, values in columns.items() if len(values) != n):
-        raise InputError(
-            f"{name!r} has {len(columns[name]):,} cases, and others {n:,}. Give one row per case."
+class Frame:
+    """Columns or arrays under their names as text. What was given is never changed.
+
+    It takes a pandas frame, any table with the Arrow interface, a list of rows by name, or arrays by name.
+    """
+
+    def __init__(self, given: object) -> None:
+        if isinstance(given, list) and all(isinstance(row, Mapping) for row in given):
+            given = pandas.DataFrame(given)
+        elif hasattr(given, "__arrow_c_stream__") and not isinstance(given, pandas.DataFrame | pandas.Series):
+            given = pa.table(given).to_pandas(types_mapper=pandas.ArrowDtype)
+        if not isinstance(given, pandas.DataFrame | Mapping):
+            raise InputError(
+                f"The cases are a {type(given).__name__}. Give a pandas frame, or arrays by name."
+            )
+        if isinstance(given, Mapping) and not given:
+            raise InputError("The mapping of arrays is empty. Give at least the cases' ids.")
+        self.header = Header(FRAME, map(str, given.keys()))
+        self.columns = {
+            str(name): values if isinstance(values, pandas.Series) else _array(str(name), values)
+            for name, values in given.items()
+        }
+        self._n_cases = len(
+            given if isinstance(given, pandas.DataFrame) else next(iter(self.columns.values()))
         )
-    return columns
+        for name, values in self.columns.items():
+            if len(values) != len(self):
+                raise InputError(
+                    f"{name!r} has {len(values):,} cases, and others {len(self):,}. Give one row per case."
+                )
+        self._converted: dict[str, pa.Array] = {}
 
+    def __len__(self) -> int:
+        return self._n_cases
 
-def n_cases(given: object, columns: Mapping[str, Any]) -> int:
-    return len(given) if isinstance(given, pandas.DataFrame) else len(next(iter(columns.values())))
+    def is_table(self, names: Sequence[str]) -> bool:
+        return all(self.columns[name].ndim == 1 for name in names)
 
+    def is_categorical(self, name: str) -> bool:
+        """Whether a column's type says that it holds categories."""
+        kind = self.columns[name].dtype
+        if isinstance(kind, pandas.ArrowDtype):
+            return bool(pa.types.is_dictionary(kind.pyarrow_dtype))
+        return isinstance(kind, pandas.CategoricalDtype)
 
-def is_table(columns: Mapping[str, Any]) -> bool:
-    return all(values.ndim == 1 for values in columns.values())
+    def holds_text(self, name: str) -> bool:
+        column = self.columns[name]
+        return column.ndim == 1 and pandas.api.types.infer_dtype(column, skipna=True) in ("string", "bytes")
 
+    def holds_times(self, name: str) -> bool:
+        return self.columns[name].dtype.kind in "mM"
 
-def holds_categories(column: Any) -> bool:
-    if isinstance(column.dtype, pandas.CategoricalDtype):
-        return True
-    return column.ndim == 1 and pandas.api.types.infer_dtype(column, skipna=True) in ("string", "bytes")
+    def as_arrow(self, names: Sequence[str]) -> pa.Table:
+        return pa.table({name: self._arrow_column(name) for name in names})
 
+    def as_arrays(self, names: Sequence[str]) -> dict[str, NDArray[Any]]:
+        """Numbers, or text of a fixed width."""
+        arrays = {}
+        for name in names:
+            if (values := np.asarray(self.columns[name])).dtype == object and values.ndim == 1:
+                cells = self._arrow_column(name)
+                is_text = pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
+                values = np.array(cells.fill_null("").to_pylist() if is_text else cells.cast("float64"))
+            if values.dtype == object:
+                raise InputError(
+                    f"{name!r} holds objects that are not numbers. Give it as an array of floats."
+                )
+            arrays[name] = values
+        return arrays
 
-def as_arrow(columns: Mapping[str, Any], names: Collection[str]) -> pa.Table:
-    return pa.table({name: _arrow_column(name, values) for name, values in columns.items() if name in names})
-
-
-def as_arrays(columns: Mapping[str, Any], names: Collection[str]) -> dict[str, NDArray[Any]]:
-    """Numbers, or text of a fixed width."""
-    arrays = {}
-    for name in (name for name in columns if name in names):
-        if (values := np.asarray(columns[name])).dtype == object and values.ndim == 1:
-            cells = _arrow_column(name, columns[name])
-            is_text = pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
-            values = np.array(cells.fill_null("").to_pylist() if is_text else cells.cast("float64"))
-        if values.dtype == object:
-            raise InputError(f"{name!r} holds objects that are not numbers. Give it as an array of floats.")
-        arrays[name] = values
-    return arrays
+    def _arrow_column(self, name: str) -> pa.Array:
+        if name not in self._converted:
+            self._converted[name] = _to_arrow(name, self.columns[name])
+        return self._converted[name]
 
 
 def _array(name: str, values: object) -> NDArray[Any]:
     try:
-        array = np.asarray(values)
+        array = unmasked(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name!r} is no regular array ({error}). Give every case the same shape.") from None
     if not array.ndim:
@@ -72,14 +101,16 @@ def _array(name: str, values: object) -> NDArray[Any]:
     return array
 
 
-def _arrow_column(name: str, values: Any) -> pa.Array:
-    series = pandas.Series(values, copy=False)
+def _to_arrow(name: str, values: Any) -> pa.Array:
+    series = values if isinstance(values, pandas.Series) else pandas.Series(values, copy=False)
     if isinstance(series.dtype, pandas.CategoricalDtype | pandas.SparseDtype):
         series = series.astype(object)
     try:
         column = pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # mixed kinds, which a file would hold as text
         column = pa.array(series.map(str, na_action="ignore"), pa.string(), from_pandas=True)
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
     if pa.types.is_nested(column.type):
         raise InputError(f"The column {name!r} holds lists. Give it as an array, in a mapping by name.")
     return column.cast(pa.string()) if pa.types.is_null(column.type) else column

@@ -16,6 +16,8 @@ Use = Literal["number", "category", "unit", "none"]
 NEGLIGIBLE_REPEATS = 0.02  # of the rows; beyond it the user must say what identical rows are
 _FEWEST_UNITS = 30  # fewer are more likely sites or kinds, and too few to certify new ones
 _MOST_CATEGORIES = 1000
+_FEWEST_MEASUREMENTS = 10  # fewer different numbers are more likely codes
+_LIMIT_SIGNS = ("<", ">", "≤", "≥")
 _ID = re.compile(
     r"(.*[_.:-])?(id|uid|uuid|key)|index|row|unnamed:_\d+|(case|record|row|sample)_?(id|no|number)?"
 )
@@ -38,6 +40,17 @@ def profile(table: "Table", label: str) -> list[Column]:
     """Every column but the label. Those that would name a person come first among the units."""
     columns = [_column(table, name) for name in table.columns if name != label]
     return sorted(columns, key=lambda c: c.use == "unit" and not _PERSON.fullmatch(fold_name(c.name)))
+
+
+def is_mostly_numbers(table: "Table", name: str) -> bool:
+    """Whether a column holds measurements, with some cells such as `<0.01` that are no numbers."""
+    values, faults = table.numbers_or_faults(name)
+    numbers = values[~np.isnan(values)]
+    if not faults or len(np.unique(numbers)) < _FEWEST_MEASUREMENTS:
+        return False
+    texts = table.strings(name)
+    # Codes such as 250.1 and V57 mix numbers and text too, so only limits may be common.
+    return sum(not texts[row].startswith(_LIMIT_SIGNS) for row in faults) < len(numbers) / 10
 
 
 def count_repeats(table: "Table", columns: list[Column], label: str) -> int:
@@ -64,7 +77,7 @@ def _column(table: "Table", name: str) -> Column:
     if n < 2:
         return Column(name, "none", "always the same" if n else "empty")
     # patientID and PatientId end in a word too.
-    words = fold_name(re.sub(r"(?<=[a-z])(?=I[Dd]$)", "_", name))
+    words = fold_name(re.sub(r"(?<=[a-z])(?=I[Dd]$)", "_", name)).rstrip(".")
     is_named_id = bool(_ID.fullmatch(words) or _PERSON.fullmatch(words))
     if is_named_id and n == n_filled:
         return Column(name, "none", "likely an id")
@@ -81,7 +94,7 @@ def _column(table: "Table", name: str) -> Column:
         return _numbers(name, values[~np.isnan(values)], len(cells))
     if all(map(_DATE.fullmatch, distinct)):
         return Column(name, "none", "dates: turn them into numbers, such as an age")
-    if 0 < len(faults) < n_filled / 10 and n > 10:
+    if faults and is_mostly_numbers(table, name):
         row, fault = next(iter(faults.items()))
         return Column(name, "none", f"numbers, but in {table.line_word} {table.lines[row]} {fault}")
     if n == n_filled:

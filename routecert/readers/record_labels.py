@@ -19,8 +19,7 @@ def label_records(
     *,
     table: Path | None = None,
     id_column: str = "case_id",
-    codes: Mapping[str, str] | None = None,
-    default: str | None = None,
+    dx: Mapping[str, str] | None = None,
     dialect: Dialect | None = None,
 ) -> Table:
     """One row per record, in their order, with the column `label` and any others of `table`.
@@ -30,11 +29,13 @@ def label_records(
         label: The column of the labels.
         table: Has a row for each record, whose name or path is in `id_column`. Other rows are not used.
         id_column: See `table`.
-        codes: The class of each `#Dx:` code that matters, in place of the table's labels. Of a record's
-            codes the first that is listed here wins. A record with no diagnosis gets an empty label.
-        default: The class of a record whose diagnoses are all others.
+        dx: The class of each `#Dx:` code that matters, in place of the table's labels. Of a record's
+            codes the first that is listed here wins. A record with no diagnosis gets an empty label,
+            and one whose diagnoses are all others gets the class under `other`.
         dialect: How `table` was saved.
     """
+    codes = dict(dx or {})
+    default = codes.pop("other", None)
     if table is None and not codes:
         raise InputError(
             "The records have no labels. Give a table of them, or the classes of their Dx codes."

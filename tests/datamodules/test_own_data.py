@@ -6,9 +6,9 @@ import pytest
 import scipy.io
 import yaml
 
+from routecert.data import blocks
 from routecert.datamodules import OwnData
 from routecert.datamodules.io import caching
-from routecert.datamodules.own import reader as own_reader
 from routecert.errors import InputError
 from routecert.task import SourceFormat
 from tests.conftest import CHECKOUT
@@ -59,7 +59,7 @@ def test_table_gives_raw_values_codes_and_classes_in_numeric_order(frame, load):
 
 def test_every_file_type_and_block_size_gives_the_same_data(frame, load, tmp_path, monkeypatch):
     expected = load(frame).splits
-    monkeypatch.setattr(own_reader, "_CELLS_PER_BLOCK", 100)
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 16)
     arrays = {name: np.array(frame[name].tolist()) for name in frame}
     frame.to_parquet(tmp_path / "a.parquet")
     frame.rename(columns=str.upper).to_csv(tmp_path / "a.txt", sep=";", decimal=",", encoding="utf-16")

@@ -70,7 +70,7 @@ def recertify(
         dx=dx or {},
     )
     notes, paths = Counter[str](), [cases] if isinstance(cases, str | os.PathLike) else cases
-    if isinstance(paths, Sequence):
+    if isinstance(paths, Sequence) and not any(isinstance(row, Mapping) for row in paths):
         blocks = blocks_of_files(list(map(Path, paths)), old.task, reading, notes)
     else:
         blocks = blocks_of_frame(cases, old.task, reading)

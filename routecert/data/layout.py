@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from routecert.data.gaps import BlankCells
 from routecert.errors import InputError
+from routecert.readers.header import Header
 from routecert.readers.names import fold_name
 
 
@@ -19,6 +19,7 @@ class Layout:
         fields: The columns of `label` and, where given, of `unit`, `case_id` and `fold`.
         categorical: The sources' columns that are not numbers.
         attributes: Groups for reports.
+        blank_cells: What a blank cell makes of its source.
     """
 
     sources: Mapping[str, Sequence[str]]
@@ -45,24 +46,29 @@ class Layout:
                 )
 
     @property
-    def columns(self) -> list[str]:
-        inputs = [column for columns in self.sources.values() for column in columns]
-        return list(dict.fromkeys([*inputs, *self.fields.values(), *self.attributes]))
+    def inputs(self) -> list[str]:
+        return [column for columns in self.sources.values() for column in columns]
 
-    def spelt_as_in(self, path: Path, header: Sequence[str]) -> "Layout":
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.inputs, *self.fields.values(), *self.attributes]))
+
+    @property
+    def required(self) -> list[str]:
+        """The columns that are named in full."""
+        return [column for column in self.columns if "*" not in column]
+
+    def spelt_as_in(self, header: Header) -> "Layout":
         """Use the file's own spelling of each name, and expand names that hold a `*`."""
-        folded = [(fold_name(column), column) for column in header]
 
         def matches(name: str) -> list[str]:
-            if name in header:
-                return [name]
+            if "*" not in name or name in header.positions:
+                return [header.spelling_of(name)]
             pattern = re.compile(".*".join(map(re.escape, fold_name(name).split("*"))))
-            found = [column for key, column in folded if pattern.fullmatch(key)]
-            if not found or (len(found) > 1 and "*" not in name):
-                raise InputError(
-                    f"{path} has {len(found) or 'no'} columns named {name!r}. It holds "
-                    f"{', '.join(map(repr, header[:30]))}. Correct the name in the config or in the file."
-                )
+            if not (
+                found := [column for column, folded in header.folded.items() if pattern.fullmatch(folded)]
+            ):
+                header.require([name])
             return found
 
         def expanded(names: Sequence[str]) -> list[str]:
@@ -75,7 +81,8 @@ class Layout:
             categorical=expanded(self.categorical),
             attributes=expanded(self.attributes),
         )
+        inputs = set(layout.inputs)
         for column in layout.categorical:
-            if not any(column in columns for columns in layout.sources.values()):
+            if column not in inputs:
                 raise InputError(f"data.categorical lists {column!r}, which is in no source. Remove it.")
         return layout

@@ -1,0 +1,86 @@
+"""Reads a user's file, frame or records into a cache."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+from routecert.data.blocks import Block, Choose, file_blocks, frame_blocks
+from routecert.data.layout import Layout
+from routecert.data.training import TrainingCases, TrainingReader
+from routecert.datamodules.io.caching import CacheWriter, check_size
+from routecert.readers.arrays import ArrayBlock, holds_arrays
+from routecert.readers.dialect import Dialect
+from routecert.readers.header import Wanted
+from routecert.readers.record_labels import label_records
+from routecert.readers.tables import estimate_rows
+from routecert.task import SourceFormat
+
+if TYPE_CHECKING:
+    from routecert.readers.frames import Frame
+
+
+def load_file(path: Path, layout: Layout, dialect: Dialect, writer: CacheWriter) -> None:
+    n_rows = 0 if holds_arrays(path) else estimate_rows(path)
+    check_size(n_rows)
+    reader, blocks = (
+        TrainingReader(layout),
+        file_blocks(path, _columns_of(layout), Wanted(layout.required), dialect),
+    )
+    _load(reader, reader.read_columns(_within_limits(blocks)), n_rows, writer)
+
+
+def load_frame(frame: "Frame", layout: Layout, writer: CacheWriter) -> None:
+    check_size(len(frame))
+    reader = TrainingReader(layout)
+    _load(reader, reader.read_columns(frame_blocks(frame, _columns_of(layout))), None, writer)
+
+
+def load_records(
+    paths: Mapping[str, Path],
+    table: Path | None,
+    dx: Mapping[str, str],
+    forms: Sequence[SourceFormat],
+    layout: Layout,
+    dialect: Dialect,
+    writer: CacheWriter,
+) -> None:
+    check_size(len(paths), sum(math.prod(form.shape) for form in forms))
+    label, id_column = layout.fields["label"], layout.fields["case_id"]
+    labels = label_records(paths, label, table=table, id_column=id_column, dx=dx, dialect=dialect)
+    reader = TrainingReader(layout)
+    _load(reader, reader.read_records(paths, labels, forms), len(paths), writer)
+
+
+def _columns_of(layout: Layout) -> Choose:
+    return lambda header: layout.spelt_as_in(header).columns
+
+
+def _within_limits(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Refuse arrays that are too large before any is copied."""
+    for block in blocks:
+        if isinstance(block, ArrayBlock):
+            shapes = [array.shape for array in block.arrays.values()]
+            check_size(shapes[0][0], sum(math.prod(shape[1:]) for shape in shapes))
+        yield block
+
+
+def _load(
+    reader: TrainingReader, blocks: Iterable[TrainingCases], n_cases: int | None, writer: CacheWriter
+) -> None:
+    """`n_cases` sizes the progress bar. It is 0 where unknown, and None for no bar."""
+    with tqdm(
+        desc="Reading", total=n_cases or None, unit="case", delay=1, disable=n_cases is None
+    ) as progress:
+        for cases in blocks:
+            writer.append(cases.values, **cases.fields)
+            progress.update(len(cases.values))
+    writer.facts.update(
+        formats=list(map(asdict, reader.formats)),
+        labels=reader.labels,
+        attributes=reader.layout.attributes,
+        notes=reader.notes,
+    )
