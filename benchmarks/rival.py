@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-import torch
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
@@ -14,9 +13,8 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from routecert.acquire.encoded import EncodedCases
 from routecert.certify import CertificationOptions, certify_table
-from routecert.networks.masks import to_patterns
-from routecert.networks.plain_values import plain_values, plain_width
 from routecert.protocols import RoleData
 
 ROLES = ("reference", "completion", "tuning", "calibration", "evaluation")
@@ -29,7 +27,7 @@ warnings.filterwarnings("ignore", category=ConvergenceWarning)
 
 @dataclass(frozen=True)
 class Rows:
-    """Every case, with one block of columns per source: NaN where it is missing, and categories one-hot."""
+    """Every case, with one block of columns per source: NaN in blank cells, and categories one-hot."""
 
     blocks: list[np.ndarray]
     present: np.ndarray
@@ -39,26 +37,24 @@ class Rows:
 
     @classmethod
     def of(cls, data: RoleData) -> "Rows":
-        task, batches = data.task, [(role, batch) for role in ROLES for batch in data.loader(role)]
-        present = torch.cat([batch["present"] for _, batch in batches])
-        values = torch.cat([plain_values(task, batch["sources"], batch["present"]) for _, batch in batches])
-        blocks = []
-        for index, own in enumerate(values.split([plain_width(source) for source in task.sources], dim=1)):
-            form, columns = task.sources[index].format, list(own.T[:, :, None])
-            for name, known in form.categories.items():
-                place = form.channels.index(name)
-                columns[place] = (columns[place] == torch.arange(len(known))).float()
-            blocks.append(torch.where(present[:, index, None], torch.cat(columns, dim=1), torch.nan).numpy())
-        return cls(
-            blocks,
-            to_patterns(present).numpy(),
-            torch.cat([batch["label"] for _, batch in batches]).numpy(),
-            np.array([role for role, batch in batches for _ in batch["case_id"]]),
-            np.array([case for _, batch in batches for case in batch["case_id"]]),
-        )
+        roles = [EncodedCases.of(data.task, None, list(data.loader(role))) for role in ROLES]
+        cases, blocks = EncodedCases.join(roles), []
+        for index, source in enumerate(data.task.sources):
+            columns = list(cases.values[source.name].T[:, :, None])
+            for name, known in source.format.categories.items():
+                place = source.format.channels.index(name)
+                columns[place] = np.where(
+                    np.isnan(columns[place]), np.nan, columns[place] == np.arange(len(known))
+                )
+            blocks.append(
+                np.where(cases.present[:, None] >> index & 1, np.hstack(columns), np.nan).astype(np.float32)
+            )
+        role = np.repeat(ROLES, [len(own) for own in roles])
+        return cls(blocks, cases.present, cases.label, role, cases.case_id)
 
 
 def boosting(n_cases: int):
+    """As LightGBM does, it learns which way a blank goes at each split."""
     return HistGradientBoostingClassifier(
         max_iter=100 if n_cases < SMALL else 300,
         max_leaf_nodes=20,
@@ -97,6 +93,7 @@ class Rival:
             key=lambda pair: self.fitted(*pair)[1],
         )
         model = self.fitted(self.subset, self.kind)[0]
+        del self.fitted  # so that it pickles
         self.probabilities = self._of_all_classes(model, model.predict_proba(self._columns(self.subset)))
 
     def cost(self, subset: int, rows: np.ndarray) -> float:
@@ -114,7 +111,7 @@ class Rival:
             "prediction": names[prediction],
         }
         tuning, calibration, evaluation = ({k: v[role == r] for k, v in table.items()} for r in ROLES[2:])
-        same = ("alpha", "delta", "class_alpha", "confidence_weight")
+        same = ("alpha", "delta", "class_alpha", "scope", "confidence_weight")
         certificate = certify_table(**calibration, tuning=tuning, **{n: getattr(options, n) for n in same})
         cutoffs = list(map(cache(certificate.cutoff), evaluation["pattern"], evaluation["prediction"]))
         return float(np.mean(evaluation["confidence"] >= cutoffs))

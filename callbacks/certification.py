@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from lightning import Callback, LightningModule, Trainer
 
 from routecert.acquire import Policy, PolicyOptions
 from routecert.certify import Certificate, CertificationOptions, Certifier
-from routecert.pipeline import Pipeline
 from routecert.pipeline.stopping import stopping_on_sigterm
 from routecert.protocols import CompletionModel, ReferenceModel, RoleData
 from routecert.report.terminal import print_certificate
 from routecert.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from routecert.pipeline import Pipeline
 
 
 class CertificationCallback(Callback):
@@ -44,7 +46,7 @@ class CertificationCallback(Callback):
             run_dir: Where the routed cases and certificates go.
             data: The roles. Neither model may have seen its calibration, audit or evaluation units.
             completion: The completion model, unless the policy needs none.
-            reference: The reference model. By default, the module under test.
+            reference: The reference model, or any that predicts. By default, the module under test.
             policy: How cases buy sources.
             certification: The guarantee.
             provenance: JSON to add to the certificate's provenance.
@@ -55,22 +57,34 @@ class CertificationCallback(Callback):
         """
         self.run, self.data = RunFolder(Path(run_dir)), data
         self.reference, self.completion = reference, completion
-        self.policy, self.certification = policy or PolicyOptions(), certification or CertificationOptions()
+        self.policy, self.certification = policy or "planner", certification or CertificationOptions()
         self.provenance, self.data_key, self.progress = dict(provenance or {}), data_key, progress
         self.certificate: Certificate | None = None
+        self._given: Pipeline | None = None
+
+    @classmethod
+    def of(cls, pipeline: "Pipeline", data_key: str | None) -> Self:
+        """The last step of `fit` and `certify`, with a pipeline's finished models. It prints nothing."""
+        options: dict[str, Any] = {"policy": pipeline.policy, "certification": pipeline.certification}
+        callback = cls(pipeline.run.folder.root, pipeline.data, data_key=data_key, **options)
+        callback._given = pipeline
+        return callback
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if self.reference is not None or cast(object, pl_module) is not self.completion:
-            self._pipeline(pl_module).check_parts()
+        if not self._given and (self.reference is not None or cast(object, pl_module) is not self.completion):
+            self._pipeline(pl_module)
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         with stopping_on_sigterm():  # Lightning would only note the signal
-            self.certificate = self._pipeline(pl_module).certify_in(trainer, self.data_key, self.provenance)
-        if trainer.is_global_zero:
+            pipeline = self._given or self._pipeline(pl_module)
+            self.certificate = pipeline.certify_in(trainer, self.data_key, self.provenance)
+        if trainer.is_global_zero and not self._given:
             print_certificate(self.certificate)
 
-    def _pipeline(self, pl_module: LightningModule) -> Pipeline:
-        return Pipeline(
+    def _pipeline(self, pl_module: LightningModule) -> "Pipeline":
+        from routecert.pipeline import Pipeline  # which itself certifies through this callback
+
+        pipeline = Pipeline(
             self.data,
             run_dir=self.run.root,
             reference=cast(ReferenceModel, pl_module) if self.reference is None else self.reference,
@@ -79,3 +93,5 @@ class CertificationCallback(Callback):
             certification=self.certification,
             trainer={"enable_progress_bar": self.progress},
         )
+        pipeline.check_parts()
+        return pipeline

@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from routecert.acquire.state import CaseState
+from routecert.costs import BUDGET_SLACK
 from routecert.networks.masks import to_masks
 from routecert.task import Task
-
-# Lets 0.1 + 0.2 fit a budget of 0.3.
-BUDGET_SLACK = 1e-9
 
 
 class Groups:

@@ -5,15 +5,28 @@ from typing import Annotated, Any, Literal, Self
 
 from routecert.errors import InputError
 from routecert.parts import Part, check_name, is_class_path, name_of
+from routecert.predictors.estimator_spec import spec_of
 from routecert.ranges import Count, NotNegative, Probability, Range, check_ranges
 from routecert.store.formats import Stored, to_plain
+from routecert.store.weights import hash_weights
 from routecert.task import Task
 
-POLICY_NAMES = (
-    "look_ahead", "greedy", "open_loop", "replan", "information_gain",
-    "random", "fixed_order", "stop_on_confidence", "buy_nothing", "buy_everything",
-    "planner", "best_subset", "learned_greedy",
-)  # fmt: skip
+POLICY_CLASSES = {
+    "look_ahead": "gain:LookAhead",
+    "greedy": "gain:Greedy",
+    "open_loop": "gain:OpenLoop",
+    "replan": "gain:Replan",
+    "information_gain": "gain:InformationGain",
+    "random": "controls:Random",
+    "fixed_order": "ordered:FixedOrder",
+    "stop_on_confidence": "ordered:StopOnConfidence",
+    "buy_nothing": "controls:BuyNothing",
+    "buy_everything": "ordered:BuyEverything",
+    "planner": "planned:Planner",
+    "best_subset": "planned:BestSubset",
+    "learned_greedy": "learned_greedy:LearnedGreedy",
+}
+POLICY_NAMES = tuple(POLICY_CLASSES)
 STOP_OPTIONS = ("cutoff", "max_mean_cost", "min_answered")
 PLANNERS = ("planner", "best_subset")
 _TAKEN_BY = {"policy.max_mean_cost": (*PLANNERS, "learned_greedy"), "policy.min_answered": PLANNERS}
@@ -103,20 +116,15 @@ class PolicyOptions(Stored):
             return self
         if self.name not in PLANNERS:
             raise InputError(
-                f"Only a planner can use your model, and the policy is {self.name}. Add --config auto, or "
-                "set policy.name to planner."
+                f"Only a planner can use your model, and the policy is {self.name}. Set policy.name to planner."
             )
-        from routecert.networks.specialists.estimator_spec import spec_of  # its package imports torch
-
         return replace(self, init_args=self.init_args | {"model": spec_of(model)})
 
     def to_json(self) -> dict[str, Any]:
         """With a hash in place of any weights that the policy was given."""
         stored = super().to_json()
         if isinstance(weights := self.init_args.get("weights"), dict):
-            from routecert.networks.weights import hash_tensors  # this imports torch
-
-            stored["init_args"]["weights"] = hash_tensors(weights)
+            stored["init_args"]["weights"] = hash_weights(weights)
         return stored
 
     @property
@@ -130,7 +138,7 @@ class PolicyOptions(Stored):
     @property
     def tuned_to(self) -> tuple[str, ...]:
         """The certification options that shape this policy, so that changing them needs rerouting."""
-        from routecert.acquire.translation import policy_of  # this imports torch
+        from routecert.acquire.translation import policy_of  # it imports this module
 
         return policy_of(self).tuned_to()
 

@@ -1,11 +1,8 @@
 """How far cases got along their routes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from routecert.data.live import Patterns
+from routecert.arrays import Floats, Ints
 
 UNCOVERED_START = "calibration did not cover this start"
 
@@ -20,22 +17,21 @@ class Stop:
 
 @dataclass(frozen=True)
 class Progress:
-    """How far n cases got along their certified routes.
+    """How far n cases got.
 
     Attributes:
-        start, available, observed: (n,) patterns.
+        start, observed: (n,) patterns.
         groups: (n, M) the pattern bought in each round, then zeros.
         to_order: (n,) what a case waits for, or 0.
         probabilities: (n, C), NaN unless the route is complete.
+        residual_size: (n,), 0 unless the route is complete.
         stops: By row, for the cases that cannot go on.
-        doubts: By row, what a bundle with no guard found unusual.
     """
 
-    start: Patterns
-    available: Patterns
-    observed: Patterns
-    groups: Patterns
-    to_order: Patterns
-    probabilities: NDArray[np.float64]
-    stops: dict[int, Stop] = field(default_factory=dict)
-    doubts: dict[int, str] = field(default_factory=dict)
+    start: Ints
+    observed: Ints
+    groups: Ints
+    to_order: Ints
+    probabilities: Floats
+    residual_size: Ints
+    stops: dict[int, Stop]

@@ -1,44 +1,49 @@
-"""Routing whole data roles into `RoutedCases`."""
+"""Fitting policies, and routing whole data roles into `RoutedCases`."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields
-from itertools import chain
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, compress, product
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
-from routecert.acquire.engine import Engine, Obstacles, case_keys
+from routecert.acquire.encoded import EncodedCases, values_of
 from routecert.acquire.guard.fitting import fit_guard
 from routecert.acquire.guard.limits import Guard, obtainable
-from routecert.acquire.noise import NoiseBank
+from routecert.acquire.loop import CasesToRoute, Loop
 from routecert.acquire.options import PolicyOptions
-from routecert.acquire.planning.heads import Heads
 from routecert.acquire.policies.base import Policy
-from routecert.acquire.predictor import CompletingPredictor, Predictor
-from routecert.acquire.translation import fit_family, policy_from_json
-from routecert.acquire.tuning import TuningCases
+from routecert.acquire.translation import members_of, policy_from_json, policy_of
+from routecert.acquire.tuning import Training, TuningCases, unguarded
 from routecert.cases import PolicyRecord, RoutedCases
 from routecert.certify import CertificationOptions
+from routecert.costs import paid_for
 from routecert.errors import InputError
-from routecert.networks.embedding import EmbeddedCases, embed
-from routecert.networks.masks import to_masks, to_patterns
-from routecert.networks.weights import hash_tensors
+from routecert.networks.reference import ReferenceNetwork
 from routecert.parts import is_ours
-from routecert.protocols import Batch, CompletionModel, ReferenceModel, RoleData
+from routecert.predictors.base import Predictor
+from routecert.predictors.black_box import BlackBox
+from routecert.predictors.completing import CompletingPredictor
+from routecert.predictors.reference import ReferencePredictor
+from routecert.predictors.specialists.design import sources_to_embed
+from routecert.protocols import Batch, RoleData
 from routecert.splits import Role
+from routecert.store.weights import as_arrays, hash_weights
 
-BLOCK_CASES = 2048  # embedded and routed together; also the share that a process takes at a time
-MAX_TUNING_CASES = 20_000  # more would slow the search for a stop rule, and barely sharpen it
-
+BLOCK_CASES = 2048  # encoded and routed together; also the share that a process takes at a time
+MAX_TUNING_CASES = 20_000  # more would slow the fitting of a policy, and barely sharpen it
 _REPLAYED_CASES = 40
 
-# A fitted policy, and what a run stores of it.
-Fitted = tuple[PolicyRecord, Policy]
-# A block's place in the data, and its routes under each policy.
-Block = tuple[int, list[RoutedCases]]
+
+class Fitted(NamedTuple):
+    """A policy, what a run stores of it, and any simulated routes that guide its certificate's test."""
+
+    record: PolicyRecord
+    policy: Policy
+    guides: RoutedCases | None = None
 
 
 def routing_device(device: torch.device) -> torch.device:
@@ -47,146 +52,193 @@ def routing_device(device: torch.device) -> torch.device:
 
 
 class Router:
-    """A data set and the models on one device. Without a completion model there is no noise bank.
+    """A data set and a run's models, of which a table's plan needs none.
 
     Where it is `guarded`, the policies that it fits decline unusual inputs. Only a bundle can serve those.
+    `seed` is that of training, for the models that a policy trains itself.
     """
 
     def __init__(
         self,
         data: RoleData,
-        reference: ReferenceModel,
-        completion: CompletionModel | None,
+        models: Predictor | None,
         options: PolicyOptions,
-        device: torch.device,
-        progress: bool = True,
+        *,
+        device: torch.device | None = None,
+        progress: bool = False,
         guarded: bool = False,
+        seed: int = 0,
     ) -> None:
-        self.guarded = guarded
-        self.data, self.reference, self.options, self.progress = data, reference, options, progress
-        predictor = Predictor(reference, device)
-        self._chance: dict[str, Any] = {"seed": options.seed}
-        if completion is not None:
-            drawn = {name: getattr(options, name) for name in ("completions", "hypotheticals", "seed")}
-            bank = NoiseBank.draw(completion.noise_size, **drawn)
-            self._chance = {"bank": drawn | {"hash": hash_tensors(vars(bank))}}
-            predictor = CompletingPredictor(reference, completion, bank.to(device), options.is_direct)
-        self.engine = Engine(data.task, predictor)
-        # Blocks that need not be encoded again. Routers of one reference model and data set may share it.
-        self.embedded: dict[tuple[Role, int], EmbeddedCases] = {}
-        self.training: dict[Role, EmbeddedCases] = {}  # likewise, for policies with models of their own
+        self.data, self.models, self.options, self.device = (
+            data,
+            models,
+            options,
+            device or torch.device("cpu"),
+        )
+        self.progress, self.guarded, self.seed = progress, guarded, seed
+        self._blocks_encoded: dict[tuple[Role, int], EncodedCases] = {}
 
     def on(self, data: RoleData) -> "Router":
         """The same models on another view of the data, such as one with every case of each unit."""
         if data is self.data:
             return self
         other = copy.copy(self)
-        other.data, other.embedded = data, {}
+        other.data, other._blocks_encoded = data, {}
         return other
 
-    def tuning_cases(self) -> EmbeddedCases:
+    def encoded(self, role: Role, most: float = np.inf) -> EncodedCases:
         parts = []
-        for index, batches in enumerate(self._blocks("tuning")):
-            parts.append(self._embed("tuning", index, batches))
-            if sum(map(len, parts)) >= MAX_TUNING_CASES:
+        for index, batches in enumerate(self._blocks(role)):
+            parts.append(self._encode(role, index, batches))
+            if sum(map(len, parts)) >= most:
                 break
-        return EmbeddedCases.join(parts)
+        return EncodedCases.join(parts)
 
-    def _training_cases(self, role: Role) -> EmbeddedCases:
-        if role not in self.training:
-            batches = tqdm(
-                self.data.loader(role), f"Embedding {role} cases", delay=1, disable=not self.progress
-            )
-            self.training[role] = embed(self.reference, self.data.task, batches, self.engine.device)
-        return self.training[role]
+    def tuning_cases(
+        self, certification: CertificationOptions, fixed: Predictor | None = None
+    ) -> TuningCases:
+        """With a `fixed` predictor, or a black box, a plan trains no models of its own."""
+        task, splits = self.data.task, self.data.splits
+        training = fixed or (self.models if isinstance(self.models, BlackBox) else self._training())
+        cases = self.encoded("tuning", MAX_TUNING_CASES)
+        return TuningCases(
+            task, self.models, cases, certification, len(splits.case_ids["calibration"]), training
+        )
 
     def tune(
         self,
         certification: CertificationOptions,
         variants: Sequence[PolicyOptions],
-        heads: Callable[[EmbeddedCases], Heads] | None = None,
+        fixed: Predictor | None = None,
     ) -> list[Fitted]:
-        """Fit each variant's policies on the tuning role. Variants share this router's noise bank.
-
-        With no training roles, `heads` gives a planner its models for the tuning cases.
-        """
-        cases, family = self.tuning_cases(), []
-        n_calibration = len(self.data.splits.case_ids["calibration"])
-        training = heads(cases) if heads else self._training_cases
-        tuning = TuningCases(self.engine, cases, certification, n_calibration, training)
+        """Fit each variant's policies. Variants share this router's noise bank."""
+        tuning, family = self.tuning_cases(certification, fixed), []
         guard = {"guard": fit_guard(self.data).to_json()} if self.guarded else {}
         for options in tqdm(variants, "Tuning the policy", unit="policy", disable=not self.progress):
-            for label, fitted, answer_cutoff in fit_family(options, tuning):
-                settings = {"rule": fitted.to_json(), **self._chance, "confidence": self.options.confidence}
-                if fitted.has_own_models:
-                    settings = {"rule": settings["rule"], "seed": self.options.seed, "confidence": "direct"}
+            for label, fitted, guides, answer_cutoff in self._fit_family(options, tuning):
                 # Only what is stored can be served, so only that is routed.
-                policy = policy_from_json(fitted.to_json(), fitted.weights).to(torch.device("cpu"))
-                if not is_ours(type(policy)):
-                    self._check_case_by_case(policy.to(self.engine.device), cases)
-                record = PolicyRecord(label, settings | guard, options.n_policies > 1, answer_cutoff)
-                family.append((record, policy))
+                policy = policy_from_json(rule := fitted.to_json(), as_arrays(fitted.weights))
+                if not is_ours(type(policy)) or isinstance(self.models, BlackBox):
+                    self._check_case_by_case(policy, tuning)
+                settings = {"rule": rule, **self._draws(policy), **guard}
+                family.append(
+                    Fitted(
+                        PolicyRecord(label, settings, options.n_policies > 1, answer_cutoff), policy, guides
+                    )
+                )
         return family
 
-    def _check_case_by_case(self, policy: Policy, cases: EmbeddedCases) -> None:
-        """A live case comes alone, and must take the route that it took in calibration's batches."""
-        keys = case_keys(cases.case_id, self.options.seed).to(self.engine.device)
-        engine = self.engine.for_policy(policy)
-        known = engine.predictor.inputs(cases.embeddings, cases.values)
-        inputs = [part[: 10 * _REPLAYED_CASES] for part in (known, cases.start, cases.available, keys)]
-        together = engine.route(policy, *inputs).groups[:_REPLAYED_CASES]
-        alone = [
-            engine.route(policy, *(part[[row]] for part in inputs)).groups for row in range(len(together))
-        ]
-        if (n_moved := int((torch.cat(alone) != together).any(dim=1).sum())) > 1:  # one may be a near-tie
-            raise InputError(
-                f"{type(policy).__name__} routes {n_moved} of {len(together)} tuning cases differently alone "
-                "than in a batch, so a certificate would not cover live cases. Let it read nothing of other "
-                "cases, and take any chance from `cases.key`."
-            )
-
-    @torch.inference_mode()
     def route(
-        self,
-        fitted: Sequence[Fitted],
-        roles: Sequence[Role],
-        rank: int = 0,
-        world_size: int = 1,
+        self, fitted: Sequence[Fitted], roles: Sequence[Role], rank: int = 0, world_size: int = 1
     ) -> list[RoutedCases]:
         """Route the roles under each policy. Processes take whole blocks in turn, so none is padded."""
-        policies = [(record, policy.to(self.engine.device)) for record, policy in fitted]
-        engines = [self.engine.for_policy(policy) for _, policy in policies]
-        stored = fitted[0][0].settings.get("guard")
+        stored = fitted[0].record.settings.get("guard")
         guard = Guard.from_json(stored) if stored else None
+        loops = [
+            Loop(own.policy.predictor(self.data.task, self.models), own.policy, self.options.seed, guard)
+            for own in fitted
+        ]
         expected = {role: self.data.splits.case_ids.get(role, ()) for role in roles}
         blocks = (
-            (role, index, batches)
-            for role in roles
-            if expected[role]
-            for index, batches in enumerate(self._blocks(role))
+            (role, *block) for role in roles if expected[role] for block in enumerate(self._blocks(role))
         )
-        own: list[Block] = []
-        total = sum(map(len, expected.values())) * len(fitted)
+        routed: list[tuple[int, list[RoutedCases]]] = []
+        total = sum(map(len, expected.values()))
         with tqdm(total=total, desc="Routing", unit="case", disable=not self.progress) as bar:
             for place, (role, index, batches) in enumerate(blocks):
-                if place % world_size != rank:
-                    bar.update(len(fitted) * sum(len(batch["case_id"]) for batch in batches))
-                    continue
-                cases = self._embed(role, index, batches)
-                obstacles = self._obstacles(guard, batches, cases) if guard else None
-                own.append((place, []))
-                for (record, policy), engine in zip(policies, engines, strict=True):
-                    own[-1][1].append(self._route_block(engine, record, policy, role, cases, obstacles))
-                    bar.update(len(cases))
-        everyone = [own] * world_size
+                if place % world_size == rank:
+                    cases = self._encode(role, index, batches)
+                    pairs = zip(loops, fitted, strict=True)
+                    routed.append(
+                        (
+                            place,
+                            [
+                                self._route_block(loop, own.record, role, cases, batches)
+                                for loop, own in pairs
+                            ],
+                        )
+                    )
+                bar.update(sum(len(batch["case_id"]) for batch in batches))
+        everyone = [routed] * world_size
         if world_size > 1:
-            with torch.inference_mode(False):
-                torch.distributed.all_gather_object(everyone, own)
-        ordered = [routed for _, routed in sorted(chain(*everyone), key=lambda block: block[0])]
+            torch.distributed.all_gather_object(everyone, routed)
+        ordered = [own for _, own in sorted(chain(*everyone), key=lambda block: block[0])]
         family = [RoutedCases.join(parts) for parts in zip(*ordered, strict=True)]
         for role in roles:
             self._check_complete(family[0].of_role(role), role)
-        return family
+        # A family's members must hold the same cases, and only a plan that stands alone is sure to.
+        return [
+            RoutedCases.join([cases, own.guides])
+            if own.guides and not own.record.calibration_aware
+            else cases
+            for cases, own in zip(family, fitted, strict=True)
+        ]
+
+    def _training(self) -> Training:
+        task, own_encoders = self.data.task, list[str]()
+        if isinstance(self.models, ReferencePredictor):
+            reference = self.models.reference
+            own_encoders = (
+                reference.own_encoders if isinstance(reference, ReferenceNetwork) else list(task.names)
+            )
+        embedded = sources_to_embed(task, self.data.splits, own_encoders)
+        return Training(self.encoded, embedded, self.seed << 33 | self.options.seed)
+
+    def _draws(self, policy: Policy) -> dict[str, Any]:
+        """What else a bundle needs to take the same routes."""
+        options = self.options
+        if policy.has_own_models or not isinstance(self.models, CompletingPredictor):
+            return {"seed": options.seed, "confidence": "direct"}
+        drawn = {name: getattr(options, name) for name in ("completions", "hypotheticals", "seed")}
+        return {
+            "bank": drawn | {"hash": hash_weights(vars(self.models.bank))},
+            "confidence": options.confidence,
+        }
+
+    def _fit_family(
+        self, options: PolicyOptions, tuning: TuningCases
+    ) -> Iterator[tuple[str, Policy, RoutedCases | None, float | None]]:
+        """Each policy with its label, guides and own answer cutoff, in an order that the options fix."""
+        task = tuning.task
+        patterns = [task.parse_pattern(text) for text in options.continue_from]
+        for member in members_of(options):
+            unfitted = policy_of(member)
+            # The same options must give the same policy.
+            with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+                torch.manual_seed(options.seed)
+                policy, guides = unfitted.fit_and_simulate(tuning)
+            if not isinstance(policy, Policy) or policy.budget != unfitted.budget:
+                raise InputError(f"{options.name}.fit must keep the budget, and return `self.changed(...)`.")
+            limits = {"budget": member.budget, "cutoff": member.cutoff}
+            label = options.name + "".join(f", {word} {x:g}" for word, x in limits.items() if x is not None)
+            for choice in product((False, True), repeat=len(patterns)):
+                onward = tuple(compress(patterns, choice))
+                suffix = "".join(f", on from {task.pattern_name(pattern)}" for pattern in onward)
+                answer_cutoff = member.cutoff if options.family_cutoffs else None
+                yield (
+                    label + suffix,
+                    policy.changed(continue_at=policy.continue_at + onward),
+                    guides,
+                    answer_cutoff,
+                )
+
+    def _check_case_by_case(self, policy: Policy, tuning: TuningCases) -> None:
+        """A live case comes alone, and must fare as it did in calibration's batches."""
+        together = tuning.route(policy, slice(10 * _REPLAYED_CASES), self.options.seed)
+        n_moved, n = 0, min(_REPLAYED_CASES, len(together.start))
+        for row in range(n):
+            alone = tuning.route(policy, slice(row, row + 1), self.options.seed)
+            same = np.allclose(alone.probabilities[0], together.probabilities[row], atol=1e-3, equal_nan=True)
+            n_moved += not (same and np.array_equal(alone.groups[0], together.groups[row]))
+        if n_moved > 1:  # one may be a near-tie
+            culprit = (
+                self.models.model if isinstance(self.models, BlackBox) and is_ours(type(policy)) else policy
+            )
+            raise InputError(
+                f"{type(culprit).__name__} routes {n_moved} of {n} tuning cases differently alone than in a "
+                "batch, so a certificate would not cover live cases. Let it read nothing of other cases, and "
+                "take any chance from `cases.key`."
+            )
 
     def _check_complete(self, routed: RoutedCases, role: Role) -> None:
         splits = self.data.splits
@@ -210,50 +262,50 @@ class Router:
         if block:
             yield block
 
-    def _embed(self, role: Role, index: int, batches: Sequence[Batch]) -> EmbeddedCases:
-        cases = self.embedded.get((role, index)) or embed(
-            self.reference, self.data.task, batches, self.engine.device
+    def _encode(self, role: Role, index: int, batches: Sequence[Batch]) -> EncodedCases:
+        cases = self._blocks_encoded.get((role, index)) or EncodedCases.of(
+            self.data.task, self.models, batches
         )
-        if len(self.embedded) * BLOCK_CASES < MAX_TUNING_CASES:
-            self.embedded[role, index] = cases
+        if (
+            role == "tuning" and index * BLOCK_CASES < MAX_TUNING_CASES
+        ):  # these are fitted on, and then routed
+            self._blocks_encoded[role, index] = cases
         return cases
 
-    def _obstacles(self, guard: Guard, batches: Sequence[Batch], cases: EmbeddedCases) -> Obstacles:
-        task, device = self.data.task, self.engine.device
-        unusual = [
-            np.concatenate([guard.outside(s, b["sources"][s.name].float().numpy()) for b in batches])
-            for s in task.sources
-        ]
-        absent = to_patterns(~cases.present).cpu().numpy() & ~task.pattern_of(guard.seldom_missing)
-        seeming = to_masks(torch.from_numpy(obtainable(task, absent)).to(device), len(task.sources))
-        return Obstacles(torch.from_numpy(np.stack(unusual, axis=1)).to(device), seeming & ~cases.present)
-
     def _route_block(
-        self,
-        engine: Engine,
-        record: PolicyRecord,
-        policy: Policy,
-        role: Role,
-        cases: EmbeddedCases,
-        obstacles: Obstacles | None,
+        self, loop: Loop, record: PolicyRecord, role: Role, cases: EncodedCases, batches: Sequence[Batch]
     ) -> RoutedCases:
-        routes = engine.route_cases(policy, cases, self.options.seed, obstacles)
-        arrays = {field.name: getattr(routes, field.name).cpu().numpy() for field in fields(routes)}
+        task, to_route = self.data.task, unguarded(cases, loop.predictor)
+        progress = loop.run(_guarded(to_route, loop, batches) if loop.guard else to_route)
         return RoutedCases(
-            task=self.data.task,
+            task=task,
             policy=record,
             population=self.data.splits.population,
-            case_id=np.array(cases.case_id, dtype=str),
-            unit=np.array(cases.unit, dtype=str),
-            role=np.array([role] * len(cases)),
-            start=to_patterns(cases.start).cpu().numpy(),
-            available=to_patterns(cases.available).cpu().numpy(),
-            route=arrays["groups"],
-            terminal=arrays["terminal"],
-            cost=arrays["spent"],
-            probabilities=arrays["probabilities"].astype(np.float64),
-            residual_size=arrays["residual_size"],
-            reference=cases.reference.cpu().numpy(),
-            label=cases.label.cpu().numpy(),
-            attributes={name: np.array(values, dtype=str) for name, values in cases.attributes.items()},
+            case_id=cases.case_id,
+            unit=cases.unit,
+            role=np.full(len(cases), role),
+            start=cases.start,
+            available=cases.available,
+            route=progress.groups,
+            terminal=progress.observed,
+            cost=paid_for(task, cases.start, progress.observed),
+            probabilities=progress.probabilities,
+            residual_size=progress.residual_size,
+            reference=cases.reference,
+            label=cases.label,
+            attributes=cases.attributes,
         )
+
+
+def _guarded(cases: CasesToRoute, loop: Loop, batches: Sequence[Batch]) -> CasesToRoute:
+    """As in service, the guard reads what is bought, and the policy is not told of a seldom missing source."""
+    assert loop.guard is not None
+    task = loop.task
+    known_absent = task.full_pattern & ~cases.at_hand & ~task.pattern_of(loop.guard.seldom_missing)
+    absent = obtainable(task, known_absent) & ~cases.at_hand
+    return replace(
+        cases,
+        available=cases.available | absent,
+        absent=absent,
+        read=lambda source, rows: (values_of(batches, source.name)[rows], {}),
+    )

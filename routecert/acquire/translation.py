@@ -2,43 +2,32 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress, product
+from itertools import product
+from pkgutil import resolve_name
 from typing import Any
 
-import torch
-
-from routecert.acquire.options import PLANNERS, STOP_OPTIONS, PolicyOptions
+from routecert.acquire.options import PLANNERS, POLICY_CLASSES, STOP_OPTIONS, PolicyOptions
 from routecert.acquire.policies.base import Policy
-from routecert.acquire.policies.controls import BuyNothing, Random
-from routecert.acquire.policies.gain import Greedy, InformationGain, LookAhead, OpenLoop, Replan
-from routecert.acquire.policies.learned_greedy import LearnedGreedy
-from routecert.acquire.policies.ordered import BuyEverything, FixedOrder, StopOnConfidence
-from routecert.acquire.policies.planned import BestSubset, Planner
-from routecert.acquire.tuning import TuningCases
 from routecert.errors import InputError
-from routecert.parts import find_class, make_module
+from routecert.parts import find_class, is_class_path, make_module
 from routecert.task import Task
 
-POLICIES: dict[str, type[Policy]] = {
-    policy.name: policy
-    for policy in (
-        *(LookAhead, Greedy, OpenLoop, Replan, InformationGain),
-        *(Random, FixedOrder, StopOnConfidence, BuyNothing, BuyEverything),
-        *(Planner, BestSubset, LearnedGreedy),
-    )
-}
+
+def policy_class(name: str) -> type[Policy]:
+    """Only the named policy is imported, as most need torch and a plan does not."""
+    known = POLICY_CLASSES if is_class_path(name) or name not in POLICY_CLASSES else [name]
+    ours = {short: resolve_name(f"routecert.acquire.policies.{POLICY_CLASSES[short]}") for short in known}
+    return find_class("policy.name", name, Policy, ours)
 
 
-def policy_from_json(stored: Mapping[str, Any], weights: Mapping[str, torch.Tensor] | None = None) -> Policy:
-    kind = find_class("policy.name", stored["name"], Policy, POLICIES)
-    return kind.of(
-        "policy", {key: stored[key] for key in stored if key != "name"} | {"weights": weights or {}}
-    )
+def policy_from_json(stored: Mapping[str, Any], weights: Mapping[str, Any] | None = None) -> Policy:
+    own = {key: value for key, value in stored.items() if key != "name"}
+    return policy_class(stored["name"]).of("policy", own | {"weights": weights or {}})
 
 
 def policy_of(options: PolicyOptions) -> Policy:
     """The first policy that the options stand for, unfitted. Options reach its fields of the same name."""
-    kind, options = find_class("policy.name", options.name, Policy, POLICIES), next(_members(options))
+    kind, options = policy_class(options.name), next(members_of(options))
     for name in STOP_OPTIONS:
         if getattr(options, name) is not None and name not in kind.model_fields:
             raise InputError(
@@ -59,35 +48,12 @@ def options_of(policy: str | Policy | PolicyOptions, *, direct: bool) -> PolicyO
     confidence: Any = "direct" if direct else "completions"
     if isinstance(policy, str):
         return PolicyOptions(policy, confidence=confidence)
-    return PolicyOptions.of(make_module("policy", policy, Policy, POLICIES), confidence=confidence)
+    return PolicyOptions.of(make_module("policy", policy, Policy, {}), confidence=confidence)
 
 
 def needs_completions(options: PolicyOptions) -> bool:
     policy = policy_of(options)
     return policy.needs_completions or not (options.is_direct or policy.has_own_models)
-
-
-def fit_family(options: PolicyOptions, tuning: TuningCases) -> Iterator[tuple[str, Policy, float | None]]:
-    """Each policy with its label and its own answer cutoff, in an order that the options fix."""
-    task, device = tuning.task, tuning.engine.device
-    patterns = [task.parse_pattern(text) for text in options.continue_from]
-    for member in _members(options):
-        unfitted = policy_of(member)
-        # The same options must give the same policy.
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(options.seed)
-            policy = unfitted.fit(tuning)
-        if not isinstance(policy, Policy) or policy.budget != unfitted.budget:
-            raise InputError(f"{options.name}.fit must keep the budget, and return `self.changed(...)`.")
-        limits = {"budget": member.budget, "cutoff": member.cutoff}
-        label = options.name + "".join(
-            f", {word} {value:g}" for word, value in limits.items() if value is not None
-        )
-        for choice in product((False, True), repeat=len(patterns)):
-            onward = tuple(compress(patterns, choice))
-            suffix = "".join(f", on from {task.pattern_name(pattern)}" for pattern in onward)
-            answer_cutoff = member.cutoff if options.family_cutoffs else None
-            yield label + suffix, policy.changed(continue_at=policy.continue_at + onward), answer_cutoff
 
 
 def across_budgets(
@@ -134,7 +100,8 @@ def _default_budgets(base: PolicyOptions, task: Task) -> list[float]:
     return [*budgets, task.full_cost]
 
 
-def _members(options: PolicyOptions) -> Iterator[PolicyOptions]:
+def members_of(options: PolicyOptions) -> Iterator[PolicyOptions]:
+    """One for each budget and cutoff of a family."""
     budgets: list[float | None] = [*options.family_budgets] or [options.budget]
     cutoffs: list[float | None] = [*options.family_cutoffs] or [options.cutoff]
     for budget, cutoff in product(budgets, cutoffs):

@@ -1,24 +1,46 @@
 """What a policy may be fitted on: the tuning and training roles, so that it is blind to calibration."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from routecert.acquire.encoded import EncodedCases
 from routecert.acquire.engine import Engine
-from routecert.acquire.planning.cases import TRAINING_ROLES, planning_cases
-from routecert.acquire.planning.heads import Heads
+from routecert.acquire.loop import CasesToRoute, Loop
 from routecert.acquire.policies.base import Policy
+from routecert.acquire.position import Position
+from routecert.acquire.progress import Progress
 from routecert.acquire.state import CaseState
+from routecert.arrays import Floats, Ints
 from routecert.certify import CertificationOptions
+from routecert.costs import paid_for
 from routecert.errors import InputError
-from routecert.networks.embedding import EmbeddedCases
-from routecert.networks.masks import to_masks
-from routecert.networks.precision import full_precision
-from routecert.networks.reference import ReferenceNetwork
-from routecert.networks.weights import hash_tensors
+from routecert.networks.masks import to_masks, to_patterns
+from routecert.predictors.base import Predictor
 from routecert.splits import Role
+from routecert.task import Task
+
+if TYPE_CHECKING:
+    from routecert.predictors.specialists.fitting import SpecialistModels
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a policy needs to train models of its own.
+
+    Attributes:
+        read: Gives the cases of a training role.
+        embedded: The sources whose embeddings those models read.
+    """
+
+    read: Callable[[Role], EncodedCases]
+    embedded: Collection[int]
+    seed: int
 
 
 class TuningCases:
@@ -26,74 +48,97 @@ class TuningCases:
 
     Attributes:
         task: The sources and classes.
-        start, available: (n, M) masks.
         certification: The test that the policy will face.
         n_calibration: The size of that test.
+        models: The run's own models, if it has any.
+        fixed_predictor: A predictor that must be planned for as it is, where no models can be trained.
     """
 
     def __init__(
         self,
-        engine: Engine,
-        cases: EmbeddedCases,
+        task: Task,
+        models: Predictor | None,
+        cases: EncodedCases,
         certification: CertificationOptions,
         n_calibration: int,
-        training: Callable[[Role], EmbeddedCases] | Heads | None = None,
+        training: Training | Predictor,
     ) -> None:
-        """`training` embeds a training role. Where there is none, it may be heads that are fitted."""
-        self.embedding_size = cases.embeddings.shape[2]
-        self._cases, self._training, self._heads = cases, training, dict[int, Heads]()
-        self.engine, self.task = engine, engine.task
-        self.certification, self.n_calibration = certification, n_calibration
-        target: Tensor = getattr(cases, certification.target)
-        known = target >= 0
-        self._embeddings, self._target = cases.embeddings[known], target[known]
-        self.start, self.available = cases.start[known], cases.available[known]
+        self.task, self.models, self.certification, self.n_calibration = (
+            task,
+            models,
+            certification,
+            n_calibration,
+        )
+        self.fixed_predictor = training if isinstance(training, Predictor) else None
+        self._all_cases, self._training = cases, training
+        self._specialists: tuple[SpecialistModels, EncodedCases] | None = None
 
-    @property
-    def target(self) -> Tensor:
-        """(n,) the class that an answer must agree with."""
-        if not len(self._target):
+    @cached_property
+    def cases(self) -> EncodedCases:
+        if not len(known := np.flatnonzero(getattr(self._all_cases, self.certification.target) >= 0)):
             raise InputError(
                 "The policy is fitted on tuning cases, and none has a target. "
                 "Label them, or change certification.target."
             )
-        return self._target
+        return self._all_cases.take(known)
+
+    @cached_property
+    def engine(self) -> Engine:
+        assert self.models is not None
+        return Engine(self.models)
+
+    @property
+    def target(self) -> Tensor:
+        """(n,) the class that an answer must agree with."""
+        return torch.from_numpy(getattr(self.cases, self.certification.target)).to(self.engine.device)
+
+    @property
+    def start(self) -> Tensor:
+        """(n, M) what each case starts with."""
+        return self._masks(self.cases.start)
+
+    @property
+    def available(self) -> Tensor:
+        return self._masks(self.cases.available)
 
     def state(self, observed: Tensor) -> CaseState:
         """Where the cases would stand with the sources `observed` (n, M)."""
-        key = torch.zeros_like(self.target)
-        with full_precision(self.engine.device):
-            return self.engine.state(self._embeddings, observed, self.available, self.start, key, 0)
+        cases, patterns = self.cases, to_patterns(observed).cpu().numpy()
+        features = self.engine.predictor.hidden(self._features, patterns)
+        return self.engine.state(Position(features, cases.start, patterns, cases.available, 0 * patterns))
+
+    def probabilities(self, observed: Ints) -> Floats:
+        predictor = self.engine.predictor
+        return predictor.probabilities(predictor.hidden(self._features, observed), observed)
+
+    def route(self, policy: Policy, rows: slice = slice(None), seed: int = 0) -> Progress:
+        predictor, cases = policy.predictor(self.task, self.models), self._all_cases
+        return Loop(predictor, policy, seed).run(
+            unguarded(cases.take(np.arange(len(cases))[rows]), predictor)
+        )
 
     def mean_cost(self, policy: Policy) -> float:
-        """What the tuning cases would pay under a fitted policy that draws on no chance."""
-        return float(self.engine.for_policy(policy).route_cases(policy, self._cases, 0).spent.mean())
+        """What the tuning cases would pay under a fitted policy."""
+        progress = self.route(policy)
+        return float(paid_for(self.task, progress.start, progress.observed).mean())
 
-    def heads(self) -> Heads:
-        """Models for any pattern, which learn from the training roles. Policies of one seed share them."""
-        if isinstance(self._training, Heads):
-            return self._training
-        seed, reference = torch.initial_seed(), self.engine.predictor.reference
-        if isinstance(reference, ReferenceNetwork):  # so that a study's seeds vary these models too
-            seed += int(hash_tensors(reference.state_dict())[:8], 16)
-        if seed not in self._heads:
-            if self._training is None:
-                raise InputError("This policy learns from the training roles. Fit it through a `Pipeline`.")
-            roles = [*map(self._training, TRAINING_ROLES), self._cases]
-            random = torch.Generator(self.engine.device).manual_seed(seed)
-            cases = planning_cases(self.task, reference, roles, self.certification.targets_label, random)
-            self._heads[seed] = Heads(cases, reference, seed)
-        return self._heads[seed]
+    def specialists(self) -> "SpecialistModels":
+        """Models for any pattern, which learn from the training roles. All policies share them."""
+        return self._trained()[0]
+
+    def planning_cases(self) -> EncodedCases:
+        """The cases that `specialists` predicts out of fold."""
+        return self._trained()[1]
 
     @cached_property
     def best_order(self) -> tuple[int, ...]:
         """Forward selection by the Brier score's fall per cost. A source comes with its prerequisites."""
-        task = self.task
-        count, truth = len(task.sources), torch.eye(len(task.classes), device=self.engine.device)[self.target]
+        task, cases = self.task, self.cases
+        truth = np.eye(len(task.classes), dtype=np.float32)[getattr(cases, self.certification.target)]
 
         def brier(pattern: int) -> float:
-            extra = to_masks(torch.tensor(pattern, device=self.engine.device), count) & self.available
-            return float((self.state(self.start | extra).probabilities - truth).square().sum(1).nanmean())
+            probabilities = self.probabilities(cases.start | pattern & cases.available)
+            return float(np.nanmean(np.square(probabilities - truth).sum(axis=1)))
 
         order = list(task.members(bought := task.mandatory_pattern))
         while bought != task.full_pattern:
@@ -106,3 +151,31 @@ class TuningCases:
             order += task.members(best & ~bought)
             bought = best
         return tuple(order)
+
+    @cached_property
+    def _features(self) -> Floats:
+        return self.cases.features_for(self.engine.predictor)
+
+    def _masks(self, patterns: Ints) -> Tensor:
+        return to_masks(torch.from_numpy(patterns).to(self.engine.device), len(self.task.sources))
+
+    def _trained(self) -> "tuple[SpecialistModels, EncodedCases]":
+        # These import LightGBM and scikit-learn, which the other policies do without.
+        from routecert.acquire.training_cases import training_cases
+        from routecert.predictors.specialists.fitting import SpecialistModels
+
+        if self._specialists is None:
+            given = self._training
+            assert isinstance(given, Training)
+            roles = [given.read("reference"), given.read("completion"), self._all_cases]
+            training, judged = training_cases(
+                self.task, roles, given.embedded, self.certification.target, given.seed
+            )
+            embedder = self.models.embedder if self.models else None
+            self._specialists = SpecialistModels(training, embedder, given.seed), judged
+        return self._specialists
+
+
+def unguarded(cases: EncodedCases, predictor: Predictor) -> CasesToRoute:
+    patterns = cases.start, cases.available, cases.present, np.zeros_like(cases.start)
+    return CasesToRoute(cases.case_id.tolist(), *patterns, features=cases.features_for(predictor))

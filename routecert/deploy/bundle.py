@@ -1,34 +1,31 @@
 """Running live cases through a certified policy."""
 
-import warnings
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from safetensors.torch import load
+from safetensors.numpy import load
 
-from routecert.acquire.engine import Engine
 from routecert.acquire.guard.limits import Guard
-from routecert.acquire.noise import NoiseBank
-from routecert.acquire.predictor import CompletingPredictor, Predictor
+from routecert.acquire.loop import Loop
 from routecert.acquire.progress import UNCOVERED_START, Progress
 from routecert.acquire.translation import policy_from_json
+from routecert.arrays import Arrays
 from routecert.certify import Certificate
 from routecert.data.inputs import as_array
 from routecert.data.live import UNSTATED, LiveCases, Reading
 from routecert.deploy.manifest import TENSOR_FILES, changed, read_manifest
 from routecert.deploy.serving import Coverage, Server
 from routecert.deploy.steps import Acquire, Answer, Decline
-from routecert.deploy.unguarded import NO_GUARD, makeshift_guard
 from routecert.deploy.verdicts import paid
 from routecert.errors import InputError
-from routecert.networks.reference import ReferenceNetwork
-from routecert.networks.weights import build_completion, build_reference, hash_tensors
 from routecert.parts import imports_refused, outside_code
+from routecert.predictors.base import Predictor
+from routecert.store.migrations.models import missing_guard, policy_weights
+from routecert.store.weights import hash_weights
 
 if TYPE_CHECKING:
     import pandas
@@ -51,36 +48,40 @@ class Bundle:
         assert self.certificate.policy is not None
         self.id: str = manifest["bundle_id"]
         self.task, settings = self.certificate.task, self.certificate.policy.settings
-        networks, rule = manifest["networks"], settings["rule"]
-        tensors = _certified_tensors(folder, self.certificate)
+        self.folder, self.manifest, networks = folder, manifest, manifest["networks"]
+        weights = _certified_weights(folder, self.certificate)
+        self.models: Predictor | None = None
+        parts: list[object] = []
         remedy = f"If you trust {folder}, pass allow_code=True, or --allow_code to `predict`."
         with nullcontext() if allow_code else imports_refused(remedy):
-            self._reference = build_reference(self.task, networks["reference"], tensors["reference"])
-            self._policy = policy_from_json(rule, tensors.get("policy"))
-            parts = [self._policy, *self._reference.encoders]
-            predictor = Predictor(self._reference, torch.device("cpu"))
-            if "bank" in settings:
-                parts.append(completion := build_completion(networks["completion"], tensors["completion"]))
-                bank, direct = NoiseBank(**tensors["noise"]), settings["confidence"] == "direct"
-                predictor = CompletingPredictor(self._reference, completion, bank, direct)
-            served_by = Engine(self.task, predictor).for_policy(self._policy)
-        for name, code in outside_code(parts).items():
+            if networks:
+                from routecert.deploy.networks import load_networks  # this imports torch
+
+                self.models, parts = load_networks(self.task, networks, weights, settings)
+            own_weights = policy_weights(self.task, weights.get("policy", {}), networks)
+            self.policy = policy_from_json(settings["rule"], own_weights)
+            predictor = self.policy.predictor(self.task, self.models)
+        for name, code in outside_code([self.policy, *parts]).items():
             if code != self.certificate.provenance.get("code", {}).get(name):
                 raise InputError(
                     f"The file that defines {name} has changed since it was certified, so the certificate "
                     "does not cover it. Restore that file, or certify and export again."
                 )
-        self.folder, self.manifest, self.plain_predictor = folder, manifest, predictor
-        coverage = _coverage(manifest, self.certificate, self._reference)
-        self.server = Server(
-            self._reference, served_by, self._policy, settings.get("bank", settings)["seed"], coverage
-        )
+        if "guard" in settings:
+            guard: Guard | None = Guard.from_json(settings["guard"])
+            always_available = self.task.pattern_of(settings["guard"]["seldom_missing"])
+        else:
+            guard = missing_guard(self.task, self.certificate.provenance, weights.get("reference", {}))
+            always_available = manifest["always_available"]
+        starts = set(map(self.task.parse_pattern, self.certificate.starts))
+        loop = Loop(predictor, self.policy, settings.get("bank", settings)["seed"], guard)
+        self.server = Server(loop, Coverage(starts, always_available, manifest["can_buy"]))
 
     @classmethod
     def load(cls, path: str | Path, *, expected_id: str | None = None, allow_code: bool = False) -> "Bundle":
         """Open a bundle, and refuse it if anything in it has changed or its id is not `expected_id`.
 
-        A bundle with a user's policy, encoder or completion network imports it only with `allow_code`.
+        A bundle with a user's policy, encoder or model loads it only with `allow_code`.
         """
         return cls(Path(path), expected_id, allow_code)
 
@@ -105,7 +106,7 @@ class Bundle:
             outage: Sources that no case can have at present. A case that wants one declines.
         """
         task = self.task
-        if self._policy.reads_key and case_id is None:
+        if self.policy.reads_key and case_id is None:
             raise InputError("This policy takes its chances from the case's id. Pass case_id.")
         stated = UNSTATED if start is None else task.pattern_of(start)
         at_hand, absent, first = np.array(
@@ -118,10 +119,7 @@ class Bundle:
             first,
             lambda source, _: (as_array(source, sources[source.name])[None], {}),
         )
-        progress = self.server.advance(case, task.pattern_of(outage))
-        for doubt in progress.doubts.values():
-            warnings.warn(f"{doubt}. {NO_GUARD}", stacklevel=2)
-        return self._step_of(progress)
+        return self._step_of(self.server.advance(case, task.pattern_of(outage)))
 
     def predict(
         self,
@@ -170,26 +168,18 @@ class Bundle:
         return tuple(self.task.sources[index].name for index in self.task.members(pattern))
 
 
-def _coverage(manifest: Mapping[str, Any], certificate: Certificate, reference: ReferenceNetwork) -> Coverage:
+def _certified_weights(folder: Path, certificate: Certificate) -> dict[str, Arrays]:
+    """The arrays that the certificate names by hash, by part."""
     assert certificate.policy is not None
-    task, stored = reference.task, certificate.policy.settings.get("guard")
-    starts = set(map(task.parse_pattern, certificate.starts))
-    if stored is None:
-        guard = makeshift_guard(reference)
-        return Coverage(starts, manifest["always_available"], manifest["can_buy"], guard, only_warns=True)
-    guard = Guard.from_json(stored)
-    return Coverage(starts, task.pattern_of(guard.seldom_missing), manifest["can_buy"], guard)
-
-
-def _certified_tensors(folder: Path, certificate: Certificate) -> dict[str, dict[str, torch.Tensor]]:
-    """The tensors that the certificate names by hash, by part."""
-    assert certificate.policy is not None
-    settings, tensors = certificate.policy.settings, {}
-    hashes = {stage: model["weights_hash"] for stage, model in certificate.provenance["models"].items()}
+    settings, weights = certificate.policy.settings, {}
+    hashes = {
+        stage: own.get("stored", own["weights_hash"])
+        for stage, own in certificate.provenance["models"].items()
+    }
     hashes |= {"noise": settings.get("bank", {}).get("hash"), "policy": settings["rule"].get("weights")}
     for part in filter(hashes.get, hashes):
         path = folder / TENSOR_FILES[part]
-        tensors[part] = load(path.read_bytes()) if path.is_file() else {}
-        if hash_tensors(tensors[part]) != hashes[part]:
+        weights[part] = load(path.read_bytes()) if path.is_file() else {}
+        if hash_weights(weights[part]) != hashes[part]:
             raise changed(path)
-    return tensors
+    return weights

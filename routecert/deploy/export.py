@@ -3,27 +3,28 @@
 import glob
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
-from routecert.acquire.noise import NoiseBank
 from routecert.cases import RoutedCases
 from routecert.certify import load_run
 from routecert.deploy.bundle import Bundle
 from routecert.deploy.fingerprints import Seen
 from routecert.deploy.manifest import CERTIFICATE, MANIFEST, SEEN, TENSOR_FILES, read_manifest, write_manifest
 from routecert.errors import InputError
-from routecert.networks.weights import tensor_bytes
+from routecert.networks.noise import NoiseBank
+from routecert.predictors.loading import unpickled
 from routecert.run_folder import STAGES, RunFolder
 from routecert.store.checkpoints import FinishedModel
 from routecert.store.files import STARTED, clear_partials
+from routecert.store.migrations import read_config
 from routecert.store.routed import load_weights
 from routecert.store.verification import mismatches
+from routecert.store.weights import weights_bytes
 
 
 def export(run: RunFolder, out: Path, *, for_this_process: bool = False) -> str:
@@ -36,35 +37,22 @@ def export(run: RunFolder, out: Path, *, for_this_process: bool = False) -> str:
         )
     if found := mismatches(run, run.certificate):
         raise InputError(f"{run.certificate} fails `verify`: {found[0]}. Run `routecert certify` again.")
-    recorded = certificate.provenance.get("models", {})
-    if not recorded or not all("path" in model for model in recorded.values()):
-        raise InputError(
-            f"{run.root} was certified with your own models, which a bundle cannot hold. "
-            "Give them as parts that `fit` trains: an `Encoder`, a `CompletionModule`."
-        )
-    models = {
-        stage: FinishedModel.load(run.root / recorded[stage]["path"], stage)
-        for stage in STAGES
-        if stage in recorded
-    }
     cases = family[certificate.policy_index]
     settings = cases.policy.settings
-    tensors = {str(stage): model.state for stage, model in models.items()}
-    if drawn := settings.get("bank"):
-        noise_size = models["completion"].completion().noise_size
-        tensors["noise"] = vars(
-            NoiseBank.draw(noise_size, drawn["completions"], drawn["hypotheticals"], drawn["seed"])
-        )
+    networks, tensors = _networks(run, certificate.provenance, settings)
     if weights := settings["rule"].get("weights"):
         tensors["policy"] = load_weights(run, weights)
     code = certificate.provenance.get("code", {})
+    code = code | {
+        own["ready"]: None for own in networks.values() if own.get("ready", "").startswith("__main__.")
+    }
     for name in () if for_this_process else (n for n in code if code[n] is None or "<locals>" in n):
         raise InputError(
             f"Another process could not import {name} as it was certified. Define it at the top of a "
             "module, restart Python after any edit, and certify again."
         )
-    content = {"networks": {stage: model.record["network"] for stage, model in models.items()}}
-    content |= circumstances(cases, with_gaps="guard" in settings) | (
+    content: dict[str, Any] = {"networks": networks}
+    content |= calibration_conditions(cases, with_gaps="guard" in settings) | (
         _columns(run) if run.seen.exists() else {}
     )
     with new_bundle(out) as folder:
@@ -72,13 +60,42 @@ def export(run: RunFolder, out: Path, *, for_this_process: bool = False) -> str:
         if run.seen.exists():
             Seen.load(run.seen).save(folder / SEEN)
         for part, held in tensors.items():
-            (folder / TENSOR_FILES[part]).write_bytes(tensor_bytes(held))
+            (folder / TENSOR_FILES[part]).write_bytes(weights_bytes(held))
         return write_manifest(folder, content)
+
+
+def _networks(
+    run: RunFolder, provenance: Mapping[str, Any], settings: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Mapping[str, Any]]]:
+    """What rebuilds the reference and completion models, and their weights with any noise bank."""
+    if "models" not in provenance:
+        raise InputError(f"{run.root} holds routed cases and no models. Export a run that `fit` made.")
+    networks, weights, completion = {}, dict[str, Mapping[str, Any]](), None
+    for stage, own in (
+        (stage, provenance["models"][stage]) for stage in STAGES if stage in provenance["models"]
+    ):
+        if "path" in own:
+            model = FinishedModel.load(run.root / own["path"], stage)
+            networks[str(stage)], weights[stage] = model.record["network"], model.state
+            completion = model.completion() if stage == "completion" else None
+        elif "stored" in own:
+            networks[stage] = {name: own[name] for name in ("ready", "embedding_size") if name in own}
+            weights[stage] = stored = load_weights(run, own["stored"])
+            completion = unpickled(stored, own["ready"]) if stage == "completion" else None
+        else:
+            raise InputError(
+                f"{run.root} holds no copy of your {stage} model, as it could not be pickled. Define its "
+                "class at the top of a module, let it hold no lambda or connection, and certify again."
+            )
+    if completion is not None and (drawn := settings.get("bank")):
+        sizes = completion.noise_size, drawn["completions"], drawn["hypotheticals"]
+        weights["noise"] = vars(NoiseBank.draw(*sizes, drawn["seed"]))
+    return networks, weights
 
 
 def _columns(run: RunFolder) -> dict[str, Any]:
     """What a user's file called the label and the unit, as another site's file is likely to."""
-    data = yaml.safe_load(run.config.read_bytes())["data"] if run.config.exists() else {}
+    data = read_config(run.config)["data"] if run.config.exists() else {}
     if not data.get("class_path", "").endswith(".OwnData"):
         return {}
     return {
@@ -86,7 +103,7 @@ def _columns(run: RunFolder) -> dict[str, Any]:
     }
 
 
-def circumstances(cases: RoutedCases, *, with_gaps: bool) -> dict[str, Any]:
+def calibration_conditions(cases: RoutedCases, *, with_gaps: bool) -> dict[str, Any]:
     """What the manifest says of the cases that a certificate rests on."""
     seen, tested = cases.take(np.isin(cases.role, ("tuning", "calibration"))), cases.of_role("calibration")
     content: dict[str, Any] = {

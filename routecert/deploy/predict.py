@@ -12,7 +12,6 @@ from routecert.data.files import blocks_of_files, blocks_of_frame
 from routecert.data.live import LiveCases, Reading
 from routecert.deploy.manifest import short_id
 from routecert.deploy.outages import missing_too_often
-from routecert.deploy.unguarded import NO_GUARD
 from routecert.deploy.verdicts import Column, Tally, verdict_columns
 from routecert.readers.writing import write_columns
 
@@ -90,11 +89,6 @@ def _verdicts(
             tally.notes["No source has a value. If some should, check the names of the columns."] += len(
                 cases
             )
-        if coverage.only_warns:
-            tally.notes.update(f"{doubt.partition(':')[0]}. {NO_GUARD}" for doubt in progress.doubts.values())
-            if n_detours := int((cases.unavailable & ~coverage.always_available & ~declared > 0).sum()):
-                note = "a missing source may be routed around, which is covered only at calibration's rate."
-                tally.notes[f"{note} {NO_GUARD}"] += n_detours
         named = {"case_id": cases.case_id, "bundle": [short_id(bundle.id)] * len(cases), "unit": cases.unit}
         columns = {name: np.array(texts, dtype=object) for name, texts in named.items()}
         yield columns | verdict_columns(bundle.certificate, progress, tally)

@@ -67,7 +67,7 @@ class CompletionNetwork(Configured, nn.Module):
 class ConditionalVAE(CompletionNetwork):
     """A VAE with a standard normal prior, whose decoder also reads the observed sources.
 
-    The noise enters the first layer additively, and the last layer is linear. `acquire.kernels` relies on
+    The noise enters the first layer additively, and the last layer is linear. `kernels` relies on
     both to fold this decoder into the reference head.
     """
 

@@ -10,7 +10,6 @@ from torch import Tensor
 from routecert.cases import NO_TARGET
 from routecert.errors import InputError
 from routecert.networks.masks import prerequisite_masks, to_masks
-from routecert.networks.plain_values import plain_values
 from routecert.networks.precision import full_precision
 from routecert.protocols import Batch, ReferenceModel
 from routecert.task import Task
@@ -45,7 +44,6 @@ class EmbeddedCases:
     """n cases with each present source encoded once, for every policy to share."""
 
     embeddings: Tensor  # (n, M, E), zero where not present
-    values: Tensor  # (n, any) what `plain_values` gives
     start: Tensor  # (n, M) bool
     available: Tensor  # (n, M) bool
     present: Tensor  # (n, M) bool
@@ -60,7 +58,7 @@ class EmbeddedCases:
 
     @classmethod
     def join(cls, parts: Sequence["EmbeddedCases"]) -> "EmbeddedCases":
-        tensors = ("embeddings", "values", "start", "available", "present", "reference", "label")
+        tensors = ("embeddings", "start", "available", "present", "reference", "label")
         return cls(
             **{name: torch.cat([getattr(part, name) for part in parts]) for name in tensors},
             case_id=[case for part in parts for case in part.case_id],
@@ -77,7 +75,7 @@ def embed(
 
 
 def _embed_batch(reference: ReferenceModel, task: Task, batch: Batch, device: torch.device) -> EmbeddedCases:
-    _check_masks(task, batch)
+    check_masks(task, batch)
     present = batch["present"].to(device)
     sources = {name: batch["sources"][name].to(device) for name in task.names}
     embeddings = encode_present(reference, task, sources, present)
@@ -90,7 +88,6 @@ def _embed_batch(reference: ReferenceModel, task: Task, batch: Batch, device: to
     has_target = present.all(dim=1) & logits.softmax(dim=1).isfinite().all(dim=1)
     return EmbeddedCases(
         embeddings=embeddings,
-        values=plain_values(task, sources, present),
         start=batch["observed"].to(device),
         available=batch["available"].to(device),
         present=present,
@@ -102,7 +99,7 @@ def _embed_batch(reference: ReferenceModel, task: Task, batch: Batch, device: to
     )
 
 
-def _check_masks(task: Task, batch: Batch) -> None:
+def check_masks(task: Task, batch: Batch) -> None:
     """An observed source whose prerequisite is unobserved would leak it through the encoder."""
     observed, available, present = batch["observed"].cpu(), batch["available"].cpu(), batch["present"].cpu()
     needed = observed.float() @ prerequisite_masks(task).float() > 0

@@ -48,6 +48,12 @@ class ReferenceNetwork(nn.Module):
         self.output = nn.Linear(shape.hidden_size, len(task.classes))
         self.register_buffer("temperature", torch.ones(()))
 
+    @property
+    def own_encoders(self) -> list[str]:
+        """The sources whose encoder is not the one that their format picks."""
+        pairs = zip(self.task.sources, self.encoders, strict=True)
+        return [source.name for source, own in pairs if type(own) is not ENCODERS.get(source.format.kind)]
+
     def encoder(self, name: str) -> Encoder:
         encoder = self.encoders[self.task.names.index(name)]
         assert isinstance(encoder, Encoder)

@@ -1,11 +1,9 @@
-"""Describing, hashing and rebuilding the networks, for checkpoints and bundles alike."""
+"""Describing and rebuilding the networks, for checkpoints and bundles alike."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import torch
-from safetensors.torch import save
 from torch import Tensor, nn
 
 from routecert.errors import InputError
@@ -14,24 +12,15 @@ from routecert.networks.encoders.base import ReferenceShape
 from routecert.networks.reference import ReferenceNetwork
 from routecert.parts import describe, find_class
 from routecert.store.formats import to_plain
+from routecert.store.weights import as_arrays, hash_weights
 from routecert.task import Task
 
 Network = TypeVar("Network", bound=nn.Module)
+hash_tensors = hash_weights
 
 
-def hash_tensors(tensors: Mapping[str, Tensor]) -> str:
-    """A hash of names, types, shapes and values, whatever the device or memory layout."""
-    digest = hashlib.sha256()
-    for name in sorted(tensors):
-        tensor = tensors[name].detach().cpu()
-        digest.update(f"{name}:{tensor.dtype}:{tuple(tensor.shape)}".encode())
-        digest.update(tensor.reshape(-1).contiguous().view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()
-
-
-def tensor_bytes(tensors: Mapping[str, Tensor]) -> bytes:
-    """A safetensors file. Copies let tied weights in."""
-    return save({name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()})
+def as_tensors(weights: Mapping[str, Any], device: torch.device | None = None) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(array.copy()).to(device) for name, array in as_arrays(weights).items()}
 
 
 def describe_network(network: ReferenceNetwork | CompletionNetwork) -> dict[str, Any]:

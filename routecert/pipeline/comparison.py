@@ -34,11 +34,11 @@ def compare(
         family = router.on(data_to_route(work.data, single.may_test_all_cases)).route(fitted, ROUTED_ROLES)
         diagnostics: dict[str, Any] = {"needs_a_pair": None, "mean_residual_size": {}}
         if "completion" in models.models:
-            diagnostics["needs_a_pair"] = needs_a_pair(router.engine, tuning := router.tuning_cases())
+            diagnostics["needs_a_pair"] = needs_a_pair(router.tuning_cases(single))
             for k in COMPLETIONS:
                 with models.router(replace(base, completions=k), work.device) as other:
-                    diagnostics["mean_residual_size"][k] = mean_residual_size(other.engine, tuning)
-    paths = store_routed(run, family, [policy.weights for _, policy in fitted])
+                    diagnostics["mean_residual_size"][k] = mean_residual_size(other.tuning_cases(single))
+    paths = store_routed(run, family, [own.policy.weights for own in fitted])
     for variant, cases, path in zip(variants, family, paths, strict=True):
         # Each is a try against the calibration cases, so the run keeps and counts it.
         certificate = record(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any, cast
 
@@ -13,19 +14,24 @@ from routecert import __version__
 from routecert.acquire.options import PolicyOptions
 from routecert.acquire.router import Router, routing_device
 from routecert.acquire.translation import policy_of
+from routecert.arrays import Arrays
 from routecert.certify import Certificate, CertificationOptions, issue_certificate
 from routecert.certify.simulation import simulate_certificate
 from routecert.datamodules.role_data import data_to_route
 from routecert.deploy.fingerprints import Seen
+from routecert.networks.noise import NoiseBank
 from routecert.networks.precision import ready_to_route
+from routecert.networks.reference import ReferenceNetwork
 from routecert.parts import outside_code
 from routecert.pipeline.identity import behaviour, identity
-from routecert.pipeline.stages import Stage
+from routecert.pipeline.stages import ReferenceStage, Stage
 from routecert.pipeline.workspace import Workspace
+from routecert.predictors.base import Predictor
+from routecert.predictors.loading import pickled, predictor_of
 from routecert.run_folder import STAGES
 from routecert.splits import ROUTED_ROLES, keep_splits
 from routecert.store.files import hash_json, write_json
-from routecert.store.routed import find_routed, store_routed
+from routecert.store.routed import find_routed, store_routed, store_weights
 from routecert.tracking.runs import forgiving, log_certificate
 
 
@@ -36,20 +42,44 @@ class FinishedStages:
         self.work, self.stages = work, stages
         self.models: dict[str, Any] = {stage.name: stage.model(work) for stage in stages}
 
+    @cached_property
+    def _pickles(self) -> dict[str, Arrays | None]:
+        return {stage.name: pickled(stage.ready) for stage in self.stages if stage.ready is not None}
+
     @property
-    def _can_be_guarded(self) -> bool:
-        """Only a bundle applies the guard in service."""
-        return all(stage.finished for stage in self.stages)
+    def _can_be_exported(self) -> bool:
+        return None not in self._pickles.values()
 
     @contextmanager
     def router(self, policy: PolicyOptions, device: torch.device) -> Iterator[Router]:
-        reference, completion = self.models["reference"], self.models.get("completion")
-        guarded = policy.guard and self._can_be_guarded
+        work, guarded = self.work, policy.guard and self._can_be_exported  # only a bundle applies the guard
         # Under inference mode a policy could not learn, and models that are moved could train no more.
         with torch.inference_mode(False), ready_to_route(self.models, device):
-            yield Router(self.work.data, reference, completion, policy, device, self.work.progress, guarded)
+            seed = work.settings.stored["seed_everything"]
+            models = self._predictor(policy, device) if self.stages else None
+            yield Router(
+                work.data, models, policy, device=device, progress=work.progress, guarded=guarded, seed=seed
+            )
 
-    def rehearse(self, policy: PolicyOptions, certification: CertificationOptions) -> None:
+    def _predictor(self, policy: PolicyOptions, device: torch.device) -> Predictor:
+        completing = None
+        if (completion := self.models.get("completion")) is not None:
+            bank = NoiseBank.draw(
+                completion.noise_size, policy.completions, policy.hypotheticals, policy.seed
+            )
+            completing = completion, bank, policy.is_direct
+        return predictor_of(
+            self.work.data.task, self.models["reference"], self._embedding_size, device, completing
+        )
+
+    @cached_property
+    def _embedding_size(self) -> int:
+        reference = self.stages[0]
+        assert isinstance(reference, ReferenceStage)
+        return reference.embedding_size(self.work)
+
+    def forecast(self, policy: PolicyOptions, certification: CertificationOptions) -> None:
+        """Write tuning.json, which reads no held-out case."""
         with self.router(policy, self.work.device) as router:
             family = router.route(router.tune(certification, [policy]), ["tuning"])
         metrics = simulate_certificate(
@@ -71,7 +101,7 @@ class FinishedStages:
         run, certificate = self.work.run, None
         if trainer.is_global_zero:
             keep_splits(run.splits, self.work.data.splits)
-            if self._can_be_guarded and not run.seen.exists():
+            if self._can_be_exported and not run.seen.exists():
                 Seen.of(self.work.data).save(run.seen)
         with self.router(policy, device := routing_device(trainer.strategy.root_device)) as router:
             key = self._routing_key(policy, certification, data_key, device)
@@ -81,7 +111,7 @@ class FinishedStages:
                 tested = router.on(data_to_route(self.work.data, certification.may_test_all_cases))
                 family = tested.route(fitted, ROUTED_ROLES, trainer.global_rank, trainer.world_size)
                 if trainer.is_global_zero:
-                    routed = store_routed(run, family, [p.weights for _, p in fitted], key)
+                    routed = store_routed(run, family, [own.policy.weights for own in fitted], key)
         if trainer.is_global_zero:
             provenance = {**self.provenance(policy, certification), **extra}
             certificate = issue_certificate(run, routed, certification, provenance)
@@ -91,7 +121,7 @@ class FinishedStages:
         return cast(Certificate, trainer.strategy.broadcast(certificate))
 
     def provenance(self, policy: PolicyOptions, certification: CertificationOptions) -> dict[str, Any]:
-        work, models = self.work, {}
+        work, models = self.work, dict[str, dict[str, Any]]()
         # A stage that is not needed counts with the settings that it would be trained with.
         trained = {name: work.settings.stage(name) for name in STAGES}
         for stage in self.stages:
@@ -99,6 +129,15 @@ class FinishedStages:
             if stage.finished:
                 models[stage.name]["path"] = stage.keep(work).relative_to(work.run.root).as_posix()
                 trained[stage.name] = stage.finished.record["settings"]
+            elif stored := self._pickles[stage.name]:
+                kind = type(stage.ready)
+                models[stage.name] |= {
+                    "stored": store_weights(work.run, stored),
+                    "ready": f"{kind.__module__}.{kind.__qualname__}",
+                }
+                models[stage.name] |= (
+                    {"embedding_size": self._embedding_size} if stage.name == "reference" else {}
+                )
         provenance = {
             "models": models,
             "data_hash": work.data.splits.data_hash,
@@ -106,10 +145,12 @@ class FinishedStages:
             "versions": {"routecert": __version__}
             | {name: version(name) for name in ("torch", "numpy", "scipy")},
         }
-        if reference := self.stages[0].finished:
+        reference = self.stages[0].finished if self.stages else None
+        if reference or not self.stages:
+            seed = reference.record["seed"] if reference else work.settings.stored["seed_everything"]
             data = work.settings.data(for_training=False)
             config = [data, trained, policy.to_json(), certification.to_json()]
-            provenance |= {"seed": reference.record["seed"], "config_hash": hash_json(config)}
+            provenance |= {"seed": seed, "config_hash": hash_json(config)}
         return provenance | ({"code": code} if (code := self._code(policy)) else {})
 
     def _routing_key(
@@ -126,6 +167,8 @@ class FinishedStages:
             s.name: s.finished.identity if s.finished else identity(s.ready) for s in self.stages
         }
         known |= self._code(policy)
+        if policy_of(policy).has_own_models:
+            known["seed"] = self.work.settings.stored["seed_everything"]
         if None in known.values():
             return None
         if any(stage.ready is not None for stage in self.stages):
@@ -137,7 +180,13 @@ class FinishedStages:
 
     def _code(self, policy: PolicyOptions) -> dict[str, str | None]:
         """The user's classes that a bundle would import."""
-        stored = [self.models[stage.name] for stage in self.stages if stage.finished]
+        stored = [
+            self.models[stage.name] for stage in self.stages if stage.finished or self._pickles[stage.name]
+        ]
         return outside_code(
-            [policy_of(policy), *stored, *(e for m in stored for e in getattr(m, "encoders", ()))]
+            [
+                policy_of(policy),
+                *stored,
+                *(e for m in stored if isinstance(m, ReferenceNetwork) for e in m.encoders),
+            ]
         )

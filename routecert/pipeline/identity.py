@@ -9,18 +9,20 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
+from routecert.acquire.encoded import EncodedCases
 from routecert.networks.embedding import embed
 from routecert.networks.precision import full_precision
-from routecert.networks.weights import hash_tensors
+from routecert.predictors.black_box import BlackBox, only_predicts
 from routecert.protocols import RoleData
 from routecert.store.code import code_hash
+from routecert.store.weights import hash_weights
 
 _FRAMEWORK = set(vars(LightningModule()))
 
 
 def weights_hash(model: object) -> str | None:
     state = model.state_dict() if isinstance(model, nn.Module) else {}
-    return hash_tensors({k: v for k, v in state.items() if isinstance(v, Tensor)}) if state else None
+    return hash_weights({k: v for k, v in state.items() if isinstance(v, Tensor)}) if state else None
 
 
 def identity(model: object) -> Any:
@@ -33,6 +35,11 @@ def identity(model: object) -> Any:
 
 def behaviour(models: Mapping[str, Any], data: RoleData, device: torch.device) -> str:
     """A hash of the outputs for some tuning cases, since code can also read globals and files."""
+    if only_predicts(models["reference"]):
+        known = EncodedCases.of(
+            data.task, box := BlackBox(data.task, models["reference"]), [next(iter(data.loader("tuning")))]
+        )
+        return hash_weights({"probabilities": box.probabilities(known.features_for(box), known.present)})
     cases = embed(models["reference"], data.task, [next(iter(data.loader("tuning")))], device)
     with full_precision(device):
         outputs = {"embeddings": cases.embeddings, "logits": models["reference"].fuse(cases.embeddings)}
@@ -41,7 +48,7 @@ def behaviour(models: Mapping[str, Any], data: RoleData, device: torch.device) -
             outputs["drawn"] = completion.complete(
                 torch.where(cases.start[..., None], cases.embeddings, 0), cases.start, noise
             )
-    return hash_tensors(outputs)
+    return hash_weights(outputs)
 
 
 def _content(value: Any) -> Any:
@@ -52,7 +59,7 @@ def _content(value: Any) -> Any:
         layers = [dict(value.named_parameters(recurse=False)), dict(value.named_buffers(recurse=False))]
         return [type(value).__qualname__, code, _content([held, *layers, dict(value.named_children())])]
     if isinstance(value, Tensor | np.ndarray):
-        return hash_tensors({"": torch.as_tensor(value)})
+        return hash_weights({"": torch.as_tensor(value)})
     if isinstance(value, Mapping) or is_dataclass(value):
         return _content(list((value if isinstance(value, Mapping) else vars(value)).items()))
     if isinstance(value, list | tuple):

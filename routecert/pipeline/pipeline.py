@@ -1,4 +1,4 @@
-"""Parts in, a run out."""
+"""Train, route and certify one run."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +12,7 @@ from lightning import Trainer
 from routecert.acquire.options import POLICY_NAMES, PolicyOptions
 from routecert.acquire.policies.base import Policy
 from routecert.acquire.translation import across_budgets, options_of
+from routecert.callbacks import CertificationCallback
 from routecert.certify import Certificate, CertificationOptions, Certifier
 from routecert.certify.translation import certification_of
 from routecert.datamodules import DATA_SETS, RoleDataModule
@@ -22,9 +23,10 @@ from routecert.pipeline.finished import FinishedStages
 from routecert.pipeline.run import Run
 from routecert.pipeline.settings import Settings
 from routecert.pipeline.stage_list import StageList
-from routecert.pipeline.stages import CompletionStage, ReferenceStage
+from routecert.pipeline.stages import CompletionStage, ReferenceStage, Stage
 from routecert.pipeline.trainers import in_each_process
 from routecert.pipeline.workspace import Workspace
+from routecert.predictors.black_box import only_predicts
 from routecert.protocols import CompletionModel, ReferenceModel, RoleData
 from routecert.store.files import hash_json, write_json
 from routecert.store.formats import Stored
@@ -70,7 +72,8 @@ class Pipeline:
         Args:
             data: The data set. A mapping gives its `class_path` and `init_args`.
             run_dir: The run folder. The default lies under runs/, and is named after the settings.
-            reference: A `ReferenceModule` to train, with any encoders of yours, or a model that is ready.
+            reference: A `ReferenceModule` to train, with any encoders of yours, or a model that is ready. A
+                ready model needs only `predict_proba(frame)` or `predict(sources)`.
             completion: A `CompletionModule` to train, a model that is ready, or None if none is needed.
             policy: How cases buy sources. `PolicyOptions.of` adds options to an object.
             certification: The guarantee. `CertificationOptions.of` adds options to an object.
@@ -81,13 +84,17 @@ class Pipeline:
             reference_ckpt: Another run's finished reference model.
             completion_ckpt: Its finished completion model.
             wandb: How to log to W&B. By default nothing is logged.
-            model: A scikit-learn classifier, which the planner clones for each pattern of its menu.
+            model: A scikit-learn classifier, which the planner clones for each pattern of its menu. A
+                model that cannot be fitted, such as a `FrozenEstimator`, stands for `reference`.
             quiet: Print nothing.
         """
         self.data = (
             make_module("data", data, RoleDataModule, DATA_SETS) if isinstance(data, str | dict) else data
         )
-        self.policy = options_of(policy, direct=completion is None and not completion_ckpt).with_model(model)
+        if only_predicts(model) and (not hasattr(model, "fit") or type(model).__name__ == "FrozenEstimator"):
+            reference, model = model, None
+        is_direct = only_predicts(reference) or (completion is None and not completion_ckpt)
+        self.policy = options_of(policy, direct=is_direct).with_model(model)
         self.certification, wandb = certification_of(certification), wandb or WandbOptions(mode="disabled")
         first = ReferenceStage(reference, reference_ckpt)
         self._stages = StageList(first, CompletionStage(completion, completion_ckpt, first))
@@ -119,17 +126,17 @@ class Pipeline:
 
         With `certify=False` only the tuning role is routed, for a rough estimate in tuning.json.
         """
-        with self._working("fit", [self.policy]) as models:
+        with self._working("fit", [self.policy]) as needed:
             if certify:
-                self._certify(models)
+                self._certify()
             elif self._work.is_main:
-                models.rehearse(self.policy, self.certification)
+                FinishedStages(self._work, needed).forecast(self.policy, self.certification)
         return self.run
 
     def certify(self) -> Run:
-        """Route and certify with the run's reference model. A completion model is trained on first need."""
-        with self._working("certify", [self.policy]) as models:
-            self._certify(models)
+        """Route and certify a finished run again. A model that it had no need of is trained on first need."""
+        with self._working("certify", [self.policy]):
+            self._certify()
         return self.run
 
     def compare(
@@ -144,8 +151,8 @@ class Pipeline:
         if not policies:
             raise InputError("--policies is empty. Name at least one.")
         variants = across_budgets(self.policy, policies, budgets, self._work.read_data())
-        with self._working("compare", variants) as models:
-            return compare(models, self.policy, variants, self.certification)
+        with self._working("compare", variants) as needed:
+            return compare(FinishedStages(self._work, needed), self.policy, variants, self.certification)
 
     def test(self) -> dict[str, float]:
         """The own metrics of each model that the run has trained, on the evaluation role."""
@@ -161,22 +168,25 @@ class Pipeline:
 
     def check_parts(self) -> None:
         """For a caller that trains nothing: refuse a policy whose models are not ready. No data is read."""
-        for stage in self._stages.needed_by([self.policy]):
+        completes = self._stages.need_completions([self.policy])
+        for stage in self._stages if completes else [self._stages.reference]:
             if not stage.is_done:
                 require(f"the {stage.name} model", stage.module, stage.protocol)
 
     def certify_in(
         self, trainer: Trainer, data_key: str | None, provenance: Mapping[str, Any]
     ) -> Certificate:
-        """Route and certify in each process of a Trainer that is running, as `CertificationCallback` does."""
-        self.check_parts()
+        """Route and certify with finished models, in each process of a Trainer that is running."""
         self._check_options([self.policy])
-        models = FinishedStages(self._work, self._stages.needed_by([self.policy]))
+        models = FinishedStages(self._work, self._needed_by([self.policy]))
         return models.certify(trainer, self.policy, self.certification, data_key, provenance)
 
-    def _certify(self, models: FinishedStages) -> None:
-        trainer, key = self._work.trainer(None, enable_progress_bar=False), self._work.data_key()
-        in_each_process(trainer, lambda: models.certify(trainer, self.policy, self.certification, key, {}))
+    def _needed_by(self, policies: Sequence[PolicyOptions]) -> list[Stage]:
+        return self._stages.needed_by(policies, self._work, self.certification.target)
+
+    def _certify(self) -> None:
+        callback = CertificationCallback.of(self, self._work.data_key())
+        in_each_process(self._work.trainer(None, [callback], enable_progress_bar=False), lambda: None)
 
     def _check_options(self, policies: Sequence[PolicyOptions]) -> None:
         for policy in policies:
@@ -196,15 +206,18 @@ class Pipeline:
             )
 
     @contextmanager
-    def _working(self, command: str, policies: Sequence[PolicyOptions]) -> Iterator[FinishedStages]:
+    def _working(self, command: str, policies: Sequence[PolicyOptions]) -> Iterator[list[Stage]]:
         """Refuse whatever cannot work. Then hold the run folder, with the models that the policies need."""
         work, stages, fitting = self._work, self._stages, command == "fit"
         stages.find(work, fitting=fitting)
-        for name in (None, *(stage.name for stage in stages.needed_by(policies) if not stage.is_done)):
-            work.trainer(name)
+        stages.need_completions(policies)
+        work.trainer(None)
         work.read_data()
         self._check_options(policies)
-        stages.check(work, policies)
+        needed = self._needed_by(policies)
+        for stage in (stage for stage in needed if not stage.is_done):
+            work.trainer(stage.name)
+        stages.check(work, policies, needed)
         if fitting and not stages.reference.is_done:
             self._check_labels()
         with work.held(command):
@@ -212,5 +225,5 @@ class Pipeline:
                 store_weights(work.run, weights)
             for note in self.data.splits.notes if fitting else ():
                 work.say(note)
-            stages.train_missing(work, policies, fitting=fitting)
-            yield FinishedStages(work, stages.needed_by(policies))
+            stages.train_missing(work, needed, fitting=fitting)
+            yield needed

@@ -10,6 +10,7 @@ from routecert.acquire.translation import needs_completions, policy_of
 from routecert.errors import InputError
 from routecert.pipeline.stages import CompletionStage, ReferenceStage, Stage
 from routecert.pipeline.workspace import Workspace
+from routecert.predictors.specialists.design import sources_to_embed
 from routecert.splits import ROUTED_ROLES
 
 
@@ -21,11 +22,36 @@ class StageList:
         return iter((self.reference, self.completion))
 
     def can_route(self, policy: PolicyOptions) -> bool:
+        if self.reference.is_black_box:
+            return not needs_completions(policy) and policy.name != "learned_greedy"
         return not needs_completions(policy) or self.completion.is_done or bool(self.completion.module)
 
-    def needed_by(self, policies: Sequence[PolicyOptions]) -> list[Stage]:
-        """In the order of training."""
+    def needed_by(self, policies: Sequence[PolicyOptions], work: Workspace, target: str) -> list[Stage]:
+        """In the order of training. A plan for a table's true labels needs neither model."""
+        if self.need_completions(policies):
+            return list(self)
+        reference = self.reference
+        is_read = (
+            target == "reference"
+            or reference.ready is not None
+            or not all(policy_of(policy).has_own_models for policy in policies)
+            or (
+                reference.finished.record["network"].get("encoders")
+                if reference.finished
+                else reference.module.encoders
+            )
+            or sources_to_embed(work.data.task, work.data.splits)
+        )
+        return [reference] if is_read else []
+
+    def need_completions(self, policies: Sequence[PolicyOptions]) -> bool:
+        """Refuse policies that the models cannot serve."""
         for policy in (policy for policy in policies if not self.can_route(policy)):
+            if self.reference.is_black_box:
+                raise InputError(
+                    f"The {policy.name} policy, with {policy.confidence} confidence, needs more of a model than "
+                    "its predictions. Use the planner, or stop_on_confidence with policy.confidence direct."
+                )
             cause = (
                 f"{policy.name} needs completions" if policy.is_direct else "policy.confidence is completions"
             )
@@ -35,8 +61,7 @@ class StageList:
             )
         for policy in filter(needs_completions, policies):
             check_draws(policy)
-        completes = any(map(needs_completions, policies))
-        return list(self) if completes else [self.reference]
+        return any(map(needs_completions, policies))
 
     def find(self, work: Workspace, *, fitting: bool) -> None:
         """Take the run's finished models, and refuse a run of another config."""
@@ -46,7 +71,7 @@ class StageList:
         for stage in self:
             if stage.given:  # a reused model keeps the settings that it was trained with
                 work.settings.stored[stage.name] = stage.given.record["settings"][stage.name]
-        if work.has_checkpoints and (
+        if (work.has_checkpoints or work.run.certificate.exists()) and (
             changed := work.settings.changes_since(work.run.config, [] if fitting else moot)
         ):
             raise InputError(
@@ -54,16 +79,17 @@ class StageList:
                 "Restore those options, or run `fit` with a new --run_dir."
             )
         for stage in self:
-            stage.find(work, visitors=not fitting)
-        if not fitting and not self.reference.is_done:
+            stage.find(work, external_checkpoints=not fitting)
+        was_fitted = work.run.certificate.exists() or (work.run.root / "tuning.json").exists()
+        if not (fitting or was_fitted or self.reference.is_done):
             raise InputError(
-                f"{work.run.root} has no finished reference model. "
+                f"{work.run.root} holds no finished run. "
                 "Check --run_dir, run `fit` to the end, or give --reference_ckpt."
             )
 
-    def check(self, work: Workspace, policies: Sequence[PolicyOptions]) -> None:
+    def check(self, work: Workspace, policies: Sequence[PolicyOptions], needed: Sequence[Stage]) -> None:
         """Refuse models that do not suit the data, the policies or the machine."""
-        task, splits, needed = work.data.task, work.data.splits, self.needed_by(policies)
+        task, splits = work.data.task, work.data.splits
         for model in filter(None, (stage.finished for stage in self)):
             model.check_data(task, splits)
         dropout = (work.settings.stored["reference"] or {}).get("source_dropout")
@@ -77,8 +103,8 @@ class StageList:
         for policy in policies if weights and self.completion in needed else ():
             check_routing(policy, len(task.sources), n_cases, weights, work.device)
 
-    def train_missing(self, work: Workspace, policies: Sequence[PolicyOptions], *, fitting: bool) -> None:
-        needed, seed = self.needed_by(policies), work.settings.stored["seed_everything"]
+    def train_missing(self, work: Workspace, needed: Sequence[Stage], *, fitting: bool) -> None:
+        seed = work.settings.stored["seed_everything"]
         for stage in self:
             if stage.finished:
                 path = stage.keep(work)

@@ -17,6 +17,8 @@ from routecert.errors import InputError
 from routecert.models import CompletionModule, DiffusionModule, ReferenceModule, VAEModule
 from routecert.models.completion import embedding_loader
 from routecert.networks.completion import CompletionNetwork
+from routecert.networks.embedding import embed
+from routecert.networks.precision import ready_to_route
 from routecert.networks.reference import ReferenceNetwork
 from routecert.networks.weights import build_completion, build_reference, describe_network
 from routecert.parts import is_ours, make_module, require
@@ -24,6 +26,7 @@ from routecert.pipeline.dry_runs import try_completion, try_encoders
 from routecert.pipeline.identity import weights_hash
 from routecert.pipeline.training import finish, train
 from routecert.pipeline.workspace import Workspace
+from routecert.predictors.black_box import only_predicts
 from routecert.store.checkpoints import FinishedModel
 from routecert.store.files import atomic_path
 
@@ -38,7 +41,7 @@ class Stage(ABC):
 
     Attributes:
         module: What trains it.
-        ready: A user's model, which is used as it is and never stored.
+        ready: A user's model, which is used as it is.
         finished: Its checkpoint: the one that was given, the run's own, or none yet.
     """
 
@@ -49,9 +52,13 @@ class Stage(ABC):
         self.module, self.ready = module, ready
         self.given = self.finished = FinishedModel.load(Path(checkpoint), self.name) if checkpoint else None
         if ready is not None:
-            require(f"the {self.name} model", ready, self.protocol)
+            require(f"the {self.name} model", ready, () if self.is_black_box else self.protocol)
             if checkpoint:
                 raise InputError(f"{self.name}_ckpt and a ready {self.name} model are both given. Drop one.")
+
+    @property
+    def is_black_box(self) -> bool:
+        return self.name == "reference" and only_predicts(self.ready)
 
     @property
     def is_done(self) -> bool:
@@ -61,10 +68,10 @@ class Stage(ABC):
     def weights_hash(self) -> str | None:
         return self.finished.weights_hash if self.finished else weights_hash(self.ready)
 
-    def find(self, work: Workspace, *, visitors: bool) -> None:
-        """Take the run's own model. With `visitors`, a given checkpoint may stand in for it."""
+    def find(self, work: Workspace, *, external_checkpoints: bool) -> None:
+        """Take the run's own model. With `external_checkpoints`, a given checkpoint may stand in for it."""
         own, self.finished = work.run.model(self.name), self.given
-        if own.exists() and self.ready is None and not (self.given and visitors):
+        if own.exists() and self.ready is None and not (self.given and external_checkpoints):
             self.finished = FinishedModel.load(own, self.name)
             if self.given and self.given.identity != self.finished.identity:
                 raise InputError(
@@ -73,7 +80,7 @@ class Stage(ABC):
                 )
 
     def keep(self, work: Workspace) -> Path:
-        """Copy the finished model in if need be, and say where. A visitor never replaces the run's own."""
+        """Copy the finished model in, and say where. An external checkpoint never overwrites model.ckpt."""
         assert self.finished is not None
         path, identity = work.run.model(self.name), self.finished.identity
         is_taken = self.finished.path != path and path.exists()
@@ -113,9 +120,15 @@ class ReferenceStage(Stage):
         return self.finished.reference(work.data.task) if self.finished else self.ready
 
     def embedding_size(self, work: Workspace) -> int:
+        if self.finished:
+            return int(self.finished.record["network"]["shape"]["embedding_size"])
         if self.ready is None:
             return int(work.settings.stored["reference"]["embedding_size"])
-        return work.embed(self.ready, "tuning").embeddings.shape[2]
+        if self.is_black_box:
+            return 0
+        with ready_to_route({self.name: self.ready}, work.device):
+            batch = next(iter(work.data.loader("tuning")))
+            return embed(self.ready, work.data.task, [batch], work.device).embeddings.shape[2]
 
     def check(self, work: Workspace) -> list[Tensor]:
         if self.is_done:
@@ -163,8 +176,8 @@ class CompletionStage(Stage):
         super().__init__(module, None if trains else given, checkpoint)
         self.reference = reference
 
-    def find(self, work: Workspace, *, visitors: bool) -> None:
-        super().find(work, visitors=visitors)
+    def find(self, work: Workspace, *, external_checkpoints: bool) -> None:
+        super().find(work, external_checkpoints=external_checkpoints)
         if self.finished and not self.reference.is_done:
             raise InputError("A completion model belongs to one reference model. Give --reference_ckpt too.")
         if self.finished and self.finished.record["reference_hash"] != self.reference.weights_hash:

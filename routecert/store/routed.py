@@ -3,22 +3,23 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
-from safetensors.torch import load
-from torch import Tensor
+from safetensors.numpy import load
 
+from routecert.arrays import Arrays
 from routecert.cases import RoutedCases
 from routecert.errors import InputError
-from routecert.networks.weights import hash_tensors, tensor_bytes
 from routecert.run_folder import RunFolder
 from routecert.store.files import atomic_path, hash_file, read_json, write_json, write_named_by_hash
+from routecert.store.weights import hash_weights, weights_bytes
 
 
 def store_routed(
     run: RunFolder,
     family: Sequence[RoutedCases],
-    weights: Iterable[Mapping[str, Tensor]],
+    weights: Iterable[Mapping[str, Any]],
     key: str | None = None,
 ) -> list[Path]:
     """Save each policy's weights and cases, and list the cases under `key` for `find_routed`."""
@@ -39,18 +40,18 @@ def find_routed(run: RunFolder, key: str | None) -> list[Path]:
     return paths if all(path.is_file() and hash_file(path).startswith(path.stem) for path in paths) else []
 
 
-def store_weights(run: RunFolder, weights: Mapping[str, Tensor]) -> str:
+def store_weights(run: RunFolder, weights: Mapping[str, Any]) -> str:
     """Keep a policy's weights under their hash, and return it."""
-    name = hash_tensors(weights)
+    name = hash_weights(weights)
     with atomic_path(_weights_path(run, name)) as partial:
-        partial.write_bytes(tensor_bytes(weights))
+        partial.write_bytes(weights_bytes(weights))
     return name
 
 
-def load_weights(run: RunFolder, name: str) -> dict[str, Tensor]:
+def load_weights(run: RunFolder, name: str) -> Arrays:
     path = _weights_path(run, name)
     with suppress(OSError, SafetensorError):
-        if hash_tensors(weights := load(path.read_bytes())) == name:
+        if hash_weights(weights := load(path.read_bytes())) == name:
             return weights
     raise InputError(
         f"The policy's weights in {path} are missing or have changed. Restore them, or delete {run.routed} "

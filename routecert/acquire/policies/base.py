@@ -2,24 +2,29 @@
 
 from abc import abstractmethod
 from dataclasses import fields
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import torch
 from pydantic import Field
-from torch import Tensor
 
-from routecert.acquire.market import Market
-from routecert.acquire.predictor import Predictor
-from routecert.acquire.state import CaseState
+from routecert.acquire.position import Decider
 from routecert.certify import CertificationOptions
 from routecert.errors import InputError
-from routecert.networks.weights import hash_tensors
 from routecert.parts import Part, name_of
+from routecert.predictors.base import Predictor
 from routecert.ranges import NotNegative
+from routecert.store.weights import hash_weights
 from routecert.task import Task
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
+    from routecert.acquire.market import Market
+    from routecert.acquire.state import CaseState
     from routecert.acquire.tuning import TuningCases
+    from routecert.cases import RoutedCases
+
+__all__ = ["ArrayPolicy", "Policy", "Predictor"]
 
 
 class Policy(Part):
@@ -39,13 +44,13 @@ class Policy(Part):
     reads_key: ClassVar[bool] = False
     budget: NotNegative | None = None
     continue_at: tuple[int, ...] = ()
-    weights: dict[str, Tensor] = Field(default={}, exclude=True, repr=False)
+    weights: dict[str, Any] = Field(default={}, exclude=True, repr=False)
 
     @abstractmethod
-    def choose(self, cases: CaseState, market: Market, predictor: Predictor) -> Tensor:
+    def choose(self, cases: "CaseState", market: "Market", predictor: Predictor) -> "Tensor":
         """(n, M) booleans: what each unsettled case buys. A case that buys nothing stops."""
 
-    def unsettled(self, cases: CaseState) -> Tensor:
+    def unsettled(self, cases: "CaseState") -> "Tensor":
         """(n,): which cases may buy more."""
         return cases.residual_size > 1
 
@@ -53,9 +58,22 @@ class Policy(Part):
         """The policy to deploy, given the tuning cases. Return `self.changed(...)` with what was learnt."""
         return self
 
-    def predictor(self, task: Task, plain: Predictor) -> Predictor:
+    def fit_and_simulate(self, tuning: "TuningCases") -> "tuple[Self, RoutedCases | None]":
+        """As `fit`, with any out-of-fold routes of training cases, which can guide the certificate's test."""
+        return self.fit(tuning), None
+
+    def predictor(self, task: Task, models: Predictor | None) -> Predictor:
         """What predicts for it, given the run's own models."""
-        return plain
+        assert models is not None
+        return models
+
+    def decider(self, predictor: Predictor) -> Decider:
+        """What the loop calls before each purchase."""
+        from routecert.acquire.engine import Engine  # this imports torch
+        from routecert.networks.weights import as_tensors
+
+        engine = Engine(predictor)
+        return partial(engine.step, self.changed(weights=as_tensors(self.weights, engine.device)))
 
     def tuned_to(self) -> tuple[str, ...]:
         """The certification options that `fit` reads, so that changing them routes again."""
@@ -68,9 +86,6 @@ class Policy(Part):
     def changed(self, **values: Any) -> Self:
         return self.of("policy", dict(self) | values)
 
-    def to(self, device: torch.device) -> Self:
-        return self.changed(weights={k: w.detach().to(device) for k, w in self.weights.items()})
-
     def to_json(self) -> dict[str, Any]:
         """Its class and fields, with a hash in place of any weights."""
         try:
@@ -80,4 +95,14 @@ class Policy(Part):
                 f"{type(self).__name__} cannot be stored ({error}). Keep plain values in its fields, and "
                 "tensors in `weights`."
             ) from None
-        return rule | ({"weights": hash_tensors(self.weights)} if self.weights else {})
+        return rule | ({"weights": hash_weights(self.weights)} if self.weights else {})
+
+
+class ArrayPolicy(Policy):
+    """A policy with models of its own, whose `decider` works on arrays, so that serving it needs no torch."""
+
+    needs_completions = False
+    has_own_models = True
+
+    def choose(self, cases: "CaseState", market: "Market", predictor: Predictor) -> "Tensor":
+        raise TypeError(f"{type(self).__name__} decides on arrays, through `decider`.")

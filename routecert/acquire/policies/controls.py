@@ -5,8 +5,8 @@ from torch import Tensor
 
 from routecert.acquire.market import Market
 from routecert.acquire.policies.base import Policy
-from routecert.acquire.predictor import Predictor
 from routecert.acquire.state import CaseState
+from routecert.predictors.base import Predictor
 
 
 class Random(Policy):

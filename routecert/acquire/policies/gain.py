@@ -8,8 +8,9 @@ from torch import Tensor
 
 from routecert.acquire.market import Groups, Market
 from routecert.acquire.policies.base import Policy
-from routecert.acquire.predictor import Predictor, information, mean_residual_size
 from routecert.acquire.state import CaseState
+from routecert.predictors.base import Predictor
+from routecert.predictors.completing import information, mean_residual_size
 from routecert.ranges import NotNegative
 
 

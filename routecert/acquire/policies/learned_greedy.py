@@ -1,32 +1,40 @@
 """A learned greedy rival, in the manner of DIME (Gadgil et al., 2024)."""
 
-from collections.abc import Iterator, Mapping
-from typing import Self
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Self
 
-import torch
+import numpy as np
 from pydantic import Field
-from torch import Tensor
+from scipy import special
 
-from routecert.acquire.head_predictor import HeadPredictor
-from routecert.acquire.market import Market
-from routecert.acquire.planning.heads import Heads
-from routecert.acquire.policies.base import Policy
-from routecert.acquire.predictor import Predictor
-from routecert.acquire.state import CaseState
-from routecert.acquire.tuning import TuningCases
-from routecert.networks.specialists.network import network_logits, new_networks
-from routecert.networks.specialists.tensors import Weights, group_of, nested
+from routecert.acquire.policies.base import ArrayPolicy
+from routecert.acquire.position import Decider, Position, Step
+from routecert.arrays import Arrays, Floats, Ints, group_of, nested, to_masks
+from routecert.errors import InputError
+from routecert.predictors.base import Predictor, sizes_without_completions
+from routecert.predictors.specialists.folds import ALL_FOLDS
+from routecert.predictors.specialists.members import network_logits
+from routecert.predictors.specialists.network import Learner, new_networks
+from routecert.predictors.specialists.predictor import Specialists
 from routecert.ranges import NotNegative
 from routecert.task import Task
+
+if TYPE_CHECKING:
+    from routecert.acquire.tuning import TuningCases
+    from routecert.planner.cases import PatternModels
 
 _EXPLORATION = (1.0, 0.5, 0.2)  # the share of random purchases in each round of learning
 _CASES = 4000
 _STEPS = 400
 _LEAST_INFORMATION = 0.01  # in nats, for a source of average cost
 
+# The inputs before some purchases, the source that each bought, and what it told.
+Purchases = tuple[Floats, Ints, Floats]
 
-class LearnedGreedy(Policy):
-    """A network foresees what each source tells about the class. The most per cost is bought.
+
+class LearnedGreedy(ArrayPolicy):
+    """A network predicts what each source tells about the class. The most per cost is bought.
 
     Attributes:
         max_mean_cost: The aim, as in `PolicyOptions`.
@@ -34,40 +42,45 @@ class LearnedGreedy(Policy):
     """
 
     name = "learned_greedy"
-    needs_completions = False
-    has_own_models = True
+
     max_mean_cost: NotNegative | None = Field(default=None, exclude=True)
     least: NotNegative = 0
 
     def tuned_to(self) -> tuple[str, ...]:
         return ("target",)
 
-    def predictor(self, task: Task, plain: Predictor) -> Predictor:
-        return HeadPredictor(task, plain, self.weights)
+    def predictor(self, task: Task, models: Predictor | None) -> Predictor:
+        return Specialists(task, self.weights, models.embedder if models else None)
 
-    def unsettled(self, cases: CaseState) -> Tensor:
-        return torch.ones_like(cases.key, dtype=torch.bool)
+    def decider(self, predictor: Predictor) -> Decider:
+        return partial(self._step, predictor, group_of(self.weights, "information"))
 
-    def choose(self, cases: CaseState, market: Market, predictor: Predictor) -> Tensor:
-        assert isinstance(predictor, HeadPredictor)
-        inputs = _inputs(cases, predictor.columns(cases.embeddings, cases.observed))
-        worth = market.singles.per_cost(_information(group_of(self.weights, "foresight"), inputs))
-        worthwhile = (worth > self.least) | ~cases.observed.any(dim=1, keepdim=True)
-        return market.singles.best(worth, market.singles.affordable(cases, self.budget) & worthwhile)
+    def _step(self, predictor: Predictor, network: Arrays, position: Position) -> Step:
+        task, observed = predictor.task, position.observed
+        probabilities = predictor.probabilities(position.features, observed)
+        inputs = _inputs(task, predictor.columns(position.features, observed), observed, probabilities)
+        value, sizes = (
+            _per_cost(task, network, inputs),
+            sizes_without_completions(task, probabilities, observed),
+        )
+        allowed = position.affordable(task, self.budget) & (sizes > 0)[:, None]
+        allowed &= (value > self.least) | (observed == 0)[:, None]
+        return Step(
+            allowed.any(axis=1) << np.where(allowed, value, -np.inf).argmax(axis=1), probabilities, sizes
+        )
 
-    def fit(self, tuning: TuningCases) -> Self:
-        heads, task, market = tuning.heads(), tuning.task, tuning.engine.market
-        random = heads.generator(-2)
-        width = heads.cases.folds.columns.shape[1] + len(task.sources) + len(task.classes) + 1
-        network = new_networks([width, 128, 128, len(task.sources)], 1, random)
-        seen: list[tuple[Tensor, Tensor, Tensor]] = []
+    def fit(self, tuning: "TuningCases") -> Self:
+        if tuning.fixed_predictor:
+            raise InputError("The learned_greedy policy trains its own models, so it cannot use a ready one.")
+        models, task = tuning.specialists(), tuning.task
+        random = models.random(-2)
+        width = len(models.training.design.read) + len(task.sources) + len(task.classes) + 1
+        network, seen = new_networks([width, 128, 128, len(task.sources)], 1, random), list[Purchases]()
         for exploration in _EXPLORATION:
-            seen += self._purchases(heads, market, network, exploration, random)
-            if seen:
-                network = _learn(network, [torch.cat(parts) for parts in zip(*seen, strict=True)], random)
+            seen += _explore(models, network, exploration, random)
+            network = _learn(network, seen, random) if seen else network
         least = _LEAST_INFORMATION * len(task.sources) / (task.full_cost or 1)
-        weights = nested(design=heads.cases.design, shared=heads.shared, foresight=network)
-        policy = self.changed(least=least, weights=weights)
+        policy = self.changed(least=least, weights=models.to_arrays([]) | nested(information=network))
         if self.max_mean_cost is None:
             return policy
         low, high = least / 100, least * 1000
@@ -77,53 +90,56 @@ class LearnedGreedy(Policy):
             low, high = (policy.least, high) if is_dear else (low, policy.least)
         return policy.changed(least=high)
 
-    def _purchases(
-        self, heads: Heads, market: Market, network: Weights, exploration: float, random: torch.Generator
-    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Route training cases to the end: the inputs before each purchase, its source, and what it told."""
-        cases, singles = heads.cases, market.singles
-        rows = torch.randint(len(cases.label), (_CASES,), generator=random, device=heads.device)
-        observed = cases.start[rows]
-        before = heads.shared_probabilities(rows, observed)
-        while True:
-            state = CaseState(before, observed, cases.available[rows], before[:, 0], rows, rows, before, rows)
-            inputs = _inputs(state, cases.columns(rows, observed))
-            chance = torch.rand(len(rows), 1 + observed.shape[1], generator=random, device=heads.device)
-            worth = singles.per_cost(_information(network, inputs))
-            chosen = singles.best(
-                torch.where(chance[:, :1] < exploration, chance[:, 1:], worth),
-                singles.affordable(state, None),
-            )
-            if not (buys := chosen.any(dim=1)).any():
-                return
-            rows, observed, before = rows[buys], (observed | chosen)[buys], before[buys]
-            after = heads.shared_probabilities(rows, observed)
-            # Its mean is the mutual information, as is that of the fall in the loss, which is far noisier.
-            told = (after * ((after + 1e-6) / (before + 1e-6)).log()).sum(dim=1)
-            yield inputs[buys], chosen[buys].int().argmax(dim=1), told
-            before = after
+
+def _explore(
+    models: "PatternModels", network: Arrays, exploration: float, random: np.random.Generator
+) -> Iterator[Purchases]:
+    """Route planning cases to the end."""
+    cases, task = models.cases, models.cases.task
+    rows = random.integers(len(cases), size=_CASES)
+    observed = cases.start[rows]
+    before = models.screen(rows, observed)
+    while True:
+        inputs = _inputs(task, models.columns(rows, observed), observed, before)
+        allowed = Position(inputs, observed, observed, cases.available[rows], rows).affordable(task, None)
+        if not (buys := allowed.any(axis=1)).any():
+            return
+        explores = random.random((len(rows), 1)) < exploration
+        value = np.where(explores, random.random(allowed.shape), _per_cost(task, network, inputs))
+        source = np.where(allowed, value, -np.inf).argmax(axis=1)[buys]
+        rows, observed, before = rows[buys], observed[buys] | 1 << source, before[buys]
+        after = models.screen(rows, observed)
+        # Its mean is the mutual information, as is that of the fall in the loss, which is far noisier.
+        yield inputs[buys], source, (after * np.log((after + 1e-6) / (before + 1e-6))).sum(axis=1)
+        before = after
 
 
-def _inputs(cases: CaseState, columns: Tensor) -> Tensor:
-    entropy = torch.special.entr(cases.probabilities).sum(dim=1, keepdim=True)
-    return torch.cat([columns, cases.observed, cases.probabilities, entropy], dim=1)
+def _inputs(task: Task, columns: Floats, observed: Ints, probabilities: Floats) -> Floats:
+    entropy = special.entr(probabilities).sum(axis=1, keepdims=True)
+    return np.hstack([columns, to_masks(observed, len(task.sources)), probabilities, entropy])
 
 
-def _information(network: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
-    """(n, M) in nats. No source can tell more than the entropy, which is the last input."""
-    return network_logits(network, inputs, slice(None))[0].sigmoid() * inputs[:, -1:]
+def _per_cost(task: Task, network: Arrays, inputs: Floats) -> Floats:
+    """(n, M) in nats per cost. No source can tell more than the entropy, which is the last input."""
+    information = special.expit(network_logits(network, inputs, ALL_FOLDS)[0]) * inputs[:, -1:]
+    return np.asarray(information / np.array([max(source.cost, 1e-12) for source in task.sources]))
 
 
-@torch.enable_grad()
-def _learn(start: Weights, seen: list[Tensor], random: torch.Generator) -> Weights:
-    inputs, source, told = seen
-    network = {name: tensor.clone().requires_grad_() for name, tensor in start.items()}
-    optimizer = torch.optim.AdamW(network.values(), fused=True)
-    for step in range(_STEPS):
-        optimizer.param_groups[0]["lr"] = 4e-3 * (1 - step / _STEPS)
-        rows = torch.randint(len(told), (512,), generator=random, device=told.device)
-        foreseen = _information(network, inputs[rows]).gather(1, source[rows, None])[:, 0]
-        (foreseen - told[rows]).square().mean().backward()
-        optimizer.step()
-        optimizer.zero_grad()
-    return {name: tensor.detach() for name, tensor in network.items()}
+def _learn(start: Arrays, seen: list[Purchases], random: np.random.Generator) -> Arrays:
+    inputs, source, told = (np.concatenate(parts) for parts in zip(*seen, strict=True))
+
+    def squared_error_slope(rows: Ints, logits: Floats) -> Floats:
+        place, entropy, slope = (
+            (0, np.arange(len(rows)), source[rows]),
+            inputs[rows, -1],
+            np.zeros_like(logits),
+        )
+        share = special.expit(logits[place])
+        slope[place] = (share * entropy - told[rows]) * entropy * share * (1 - share) / len(rows)
+        return slope
+
+    learner = Learner(start)
+    for step, rows in enumerate(random.integers(len(told), size=(_STEPS, 512))):
+        learner.backpropagate(inputs[rows][None], partial(squared_error_slope, rows))
+        learner.step(4e-3 * (1 - step / _STEPS))
+    return learner.copy()

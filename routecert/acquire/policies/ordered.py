@@ -1,6 +1,6 @@
 """Policies that buy in one order, which the tuning cases choose."""
 
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import torch
 from pydantic import Field
@@ -8,14 +8,17 @@ from torch import Tensor
 
 from routecert.acquire.market import Market
 from routecert.acquire.policies.base import Policy
-from routecert.acquire.policies.stop_rule_search import Paths, StopRuleSettings, choose_stop_rule
-from routecert.acquire.predictor import Predictor
 from routecert.acquire.state import CaseState
-from routecert.acquire.tuning import TuningCases
+from routecert.certify import CertificationOptions
 from routecert.errors import InputError
-from routecert.networks.masks import to_patterns
 from routecert.parts import is_ours
+from routecert.predictors.base import Predictor
 from routecert.ranges import NotNegative, Probability
+
+if TYPE_CHECKING:
+    from routecert.acquire.tuning import TuningCases
+
+_STOP_RULE_READS = ("target", "alpha", "class_alpha", "delta", "scope")
 
 
 class FixedOrder(Policy):
@@ -31,7 +34,7 @@ class FixedOrder(Policy):
     def tuned_to(self) -> tuple[str, ...]:
         return ("target",) if is_ours(type(self)) else super().tuned_to()
 
-    def fit(self, tuning: TuningCases) -> Self:
+    def fit(self, tuning: "TuningCases") -> Self:
         if self.order and sorted(self.order) != list(range(len(tuning.task.sources))):
             raise InputError(f"The policy's order is {self.order}. List each source's index once, from 0.")
         return self.changed(order=self.order or tuning.best_order)
@@ -72,30 +75,23 @@ class StopOnConfidence(FixedOrder):
 
     def tuned_to(self) -> tuple[str, ...]:
         searches = self.cutoff is None and is_ours(type(self))
-        return ("target", "alpha", "class_alpha", "delta", "scope") if searches else super().tuned_to()
+        return _STOP_RULE_READS if searches else super().tuned_to()
 
-    def fit(self, tuning: TuningCases) -> Self:
+    def fit(self, tuning: "TuningCases") -> Self:
         ordered, test = super().fit(tuning), tuning.certification
         if self.cutoffs or self.cutoff is not None:
             return ordered.changed(cutoffs=self.cutoffs or ((self.cutoff,),) * (len(ordered.order) + 1))
-        settings = StopRuleSettings(
-            alpha=tuple(map(test.alpha_of, tuning.task.classes)),
-            per_class=bool(test.class_alpha),
-            delta=test.delta,
-            simultaneous=test.covers_all_patterns,
-            n_calibration=tuning.n_calibration,
-            max_mean_cost=self.max_mean_cost,
-            min_answered=self.min_answered,
-        )
-        rule = choose_stop_rule(
-            _paths(tuning, BuyEverything(budget=self.budget, order=ordered.order)), settings
-        )
+        from routecert.acquire.planning import plan_stop_rule  # this imports scikit-learn
+
+        options = CertificationOptions(**{name: getattr(test, name) for name in _STOP_RULE_READS})
+        chain = BuyEverything(budget=self.budget, order=ordered.order)
+        rule = plan_stop_rule(tuning, chain, options, self.max_mean_cost, self.min_answered)
         if self.min_answered is not None and rule.answered < self.min_answered:
             print(
                 f"No stop rule is expected to answer policy.min_answered = {self.min_answered:g}. "
                 f"Using the nearest, at {rule.answered:.3f}."
             )
-        return ordered.changed(cutoffs=rule.cutoffs, give_up=rule.give_up)
+        return ordered.changed(cutoffs=rule.cutoffs.tolist(), give_up=rule.give_up.tolist())
 
     def unsettled(self, cases: CaseState) -> Tensor:
         confidence, emitted = cases.probabilities.max(dim=1)
@@ -106,28 +102,3 @@ class StopOnConfidence(FixedOrder):
             for end in (self.give_up, self.cutoffs)
         )
         return (low <= confidence) & (confidence < high)
-
-
-@torch.no_grad()
-def _paths(tuning: TuningCases, policy: BuyEverything) -> Paths:
-    n, count = tuning.start.shape
-    rows = torch.arange(n, device=tuning.engine.device)
-    columns: dict[str, Tensor] = {}
-    observed = tuning.start
-    while True:
-        cases = tuning.state(observed)
-        confidence, emitted = cases.probabilities.nan_to_num().max(dim=1)
-        step = {
-            "reached": torch.ones_like(rows, dtype=torch.bool),
-            "pattern": to_patterns(observed),
-            "cost": cases.spent,
-            "confidence": confidence.double(),
-            "emitted": emitted,
-            "wrong": (emitted != tuning.target) | (cases.residual_size == 0),
-        }
-        for name, values in step.items():
-            columns.setdefault(name, values.new_zeros(count + 1, n))[observed.sum(dim=1), rows] = values
-        chosen = tuning.engine.decide(policy, cases)
-        if not chosen.any():
-            return Paths(**{name: values.cpu().numpy() for name, values in columns.items()})
-        observed = observed | chosen

@@ -1,68 +1,28 @@
 """Policies that end on a small menu of patterns, each with a model of its own."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import torch
+import numpy as np
 from pydantic import Field
-from torch import Tensor
 
-from routecert.acquire.head_predictor import HeadPredictor
-from routecert.acquire.market import BUDGET_SLACK, Market
-from routecert.acquire.planning.forecast import Exam
-from routecert.acquire.planning.frontier import frontier
-from routecert.acquire.planning.outlook import chance_of_error, features
-from routecert.acquire.planning.own_heads import EstimatorHeads, StoredHeads
-from routecert.acquire.planning.rule import ENTRY, Rule, best_move, with_confidence
-from routecert.acquire.planning.search import Search
-from routecert.acquire.policies.base import Policy
-from routecert.acquire.predictor import Predictor
-from routecert.acquire.state import CaseState
-from routecert.acquire.tuning import TuningCases
-from routecert.networks.masks import to_masks, to_patterns
-from routecert.networks.specialists.estimator import check_libraries, libraries_of
-from routecert.networks.specialists.tensors import Weights, group_of, nested
+from routecert.acquire.policies.base import ArrayPolicy
+from routecert.acquire.position import Decider, Position, Step
+from routecert.arrays import Floats, Ints, group_of, nested, rows_by_value, to_masks
+from routecert.cases import RoutedCases
+from routecert.costs import cost_of, paid_for, within
+from routecert.planner.plan import OFF_MENU, Rule, best_move
+from routecert.predictors.base import Predictor, sizes_without_completions
+from routecert.predictors.estimator import check_libraries, libraries_of
+from routecert.predictors.specialists.predictor import Specialists
 from routecert.ranges import NotNegative, Probability
 from routecert.task import Task
 
-
-class PlanPredictor(HeadPredictor):
-    """Also holds the plan's rule and outlook at each stop."""
-
-    def __init__(
-        self, task: Task, plain: Predictor, weights: Mapping[str, Tensor], menu: tuple[int, ...]
-    ) -> None:
-        super().__init__(task, plain, weights)
-        self.menu = torch.tensor(menu, device=self.device)
-        self.stops = {
-            here: (Rule(**group_of(weights, f"rule.{here}")), group_of(weights, f"outlook.{here}"))
-            for here in (ENTRY, *menu)
-        }
-        self._caps_misses = bool(self.stops[ENTRY][0].miss_price.any())
-
-    def by_stop(self, observed: Tensor) -> Iterator[tuple[int, Tensor, Rule, Weights]]:
-        patterns = to_patterns(observed)
-        if len(patterns) == 1:  # a live case, which should not wait for a search
-            here = int(patterns) if int(patterns) in self.stops else ENTRY
-            yield here, torch.zeros_like(patterns), *self.stops[here]
-            return
-        at = torch.where(torch.isin(patterns, self.menu), patterns, ENTRY)
-        for here in at.unique().tolist():
-            yield here, (at == here).nonzero()[:, 0], *self.stops[here]
-
-    def served(self, probabilities: Tensor, observed: Tensor) -> Tensor:
-        if not self._caps_misses:
-            return probabilities
-        served = probabilities.clone()
-        for _, rows, rule, outlook in self.by_stop(observed):
-            own, emitted = probabilities[rows], probabilities[rows].argmax(dim=1)
-            served[rows] = with_confidence(
-                own, emitted, rule.confidence(own, emitted, chance_of_error(outlook, own))
-            )
-        return served
+if TYPE_CHECKING:
+    from routecert.acquire.tuning import TuningCases
 
 
-class Planner(Policy):
+class Planner(ArrayPolicy):
     """Answers, declines or buys on to a larger pattern of its menu, whichever is worth most.
 
     Attributes:
@@ -76,9 +36,8 @@ class Planner(Policy):
     """
 
     name = "planner"
-    needs_completions = False
-    has_own_models = True
     adaptive: ClassVar[bool] = True
+
     max_mean_cost: NotNegative | None = None
     min_answered: Probability | None = None
     model: dict[str, Any] | None = None
@@ -88,60 +47,61 @@ class Planner(Policy):
     forecast: tuple[float, ...] = ()
     frontier: tuple[tuple[float, float], ...] = ()
 
-    def fit(self, tuning: TuningCases) -> Self:
-        heads = tuning.heads()
-        if self.model and not isinstance(heads, StoredHeads):
-            heads = EstimatorHeads(heads, self.model, tuning.embedding_size)
-        exam = Exam(
-            tuning.task, tuning.certification, tuning.n_calibration, len(tuning.target), heads.cases.n_units
-        )
-        search = Search(heads, exam, self.budget)
-        plan, choice = search.run(self.max_mean_cost, self.min_answered, self.adaptive)
-        weights = nested(design=heads.cases.design, shared=heads.shared)
-        for here, rule in plan.rules.items():
-            groups = {f"rule.{here}": vars(rule), f"outlook.{here}": search.fine[here].outlook}
-            if here != ENTRY and (specialist := heads.specialist(here)):
-                groups[f"specialist.{here}"] = specialist[0]
-            weights |= nested(**groups)
-        return self.changed(
+    def fit(self, tuning: "TuningCases") -> Self:
+        return self.fit_and_simulate(tuning)[0]
+
+    def fit_and_simulate(self, tuning: "TuningCases") -> tuple[Self, RoutedCases | None]:
+        from routecert.acquire.planning import plan_menu  # serving needs none of its libraries
+
+        found = plan_menu(tuning, self)
+        rules = {f"rule.{pattern}": rule.to_arrays() for pattern, rule in found.plan.rules.items()}
+        fitted = self.changed(
             libraries=self.libraries or (libraries_of(self.model) if self.model else {}),
-            menu=plan.menu.patterns,
-            cost_price=plan.cost_price,
-            forecast=(choice.cost, choice.answered),
-            frontier=frontier(search, choice) if self.adaptive else (),
-            weights={
-                name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in weights.items()
-            },
+            menu=found.plan.menu.patterns,
+            cost_price=found.plan.solution.prices.cost * found.plan.menu.adaptive,
+            forecast=(found.plan.cost, found.plan.answered),
+            frontier=found.frontier,
+            weights=found.models | nested(**rules),
         )
+        return fitted, found.routes
 
-    def predictor(self, task: Task, plain: Predictor) -> Predictor:
+    def predictor(self, task: Task, models: Predictor | None) -> Predictor:
         check_libraries(self.libraries)
-        return PlanPredictor(task, plain, self.weights, self.menu)
+        if not group_of(self.weights, "design"):  # it was planned for a black box
+            return super().predictor(task, models)
+        return Specialists(task, self.weights, models.embedder if models else None)
 
-    def unsettled(self, cases: CaseState) -> Tensor:
-        return torch.ones_like(cases.key, dtype=torch.bool)
+    def decider(self, predictor: Predictor) -> Decider:
+        rules = {p: Rule.from_arrays(group_of(self.weights, f"rule.{p}")) for p in (OFF_MENU, *self.menu)}
+        return partial(self._step, predictor, rules)
 
-    def choose(self, cases: CaseState, market: Market, predictor: Predictor) -> Tensor:
-        assert isinstance(predictor, PlanPredictor)
-        chosen, limit = torch.zeros_like(cases.observed), torch.inf if self.budget is None else self.budget
-        for here, rows, rule, outlook in predictor.by_stop(cases.observed):
-            if not len(rule.moves):
-                continue
-            own = cases if len(rows) == len(chosen) else cases.take(rows)
-            onward = to_masks(rule.moves, cases.observed.shape[1])
-            bought = onward & ~own.observed[:, None]
-            costs = bought.double() @ market.singles.costs
-            allowed = ~(bought & ~own.available[:, None] | own.observed[:, None] & ~onward).any(dim=2)
-            allowed &= own.spent[:, None] + costs <= limit * (1 + BUDGET_SLACK)
-            columns = predictor.columns(own.embeddings, own.observed)
-            known = features(outlook, own.probabilities, columns, own.observed)
-            emitted, error = own.probabilities.argmax(dim=1), chance_of_error(outlook, own.probabilities)
-            stay = rule.worth_of_stopping(own.probabilities, emitted, error)
-            if here == ENTRY:  # nothing is planned to be answered there, and a blank case must buy
-                stay = torch.where(own.observed.any(dim=1), 0.0, -torch.inf)
-            move = best_move(stay, known @ rule.foresight - self.cost_price * costs.float(), allowed)
-            chosen[rows] = onward[move - 1] & ~own.observed & (move > 0)[:, None]
-        return chosen
+    def _step(self, predictor: Predictor, rules: dict[int, Rule], position: Position) -> Step:
+        scores = predictor.probabilities(position.features, position.observed)
+        sizes = sizes_without_completions(predictor.task, scores, position.observed)
+        wanted, on_menu = np.zeros_like(sizes), (position.observed[:, None] == self.menu).any(axis=1)
+        scores[sizes == 0], working = np.nan, np.flatnonzero(sizes)
+        for here, places in rows_by_value(np.where(on_menu, position.observed, OFF_MENU)[working]):
+            rule, rows = rules[here], working[places]
+            if len(rule.moves):
+                wanted[rows] = self._purchases(predictor, here, rule, position.take(rows), scores[rows])
+            scores[rows] = rule.scores(scores[rows])
+        return Step(wanted, scores, sizes)
+
+    def _purchases(
+        self, predictor: Predictor, here: int, rule: Rule, cases: Position, probabilities: Floats
+    ) -> Ints:
+        task, observed, onward = predictor.task, cases.observed, rule.moves[:, None]
+        extra_cost = cost_of(task, onward & ~observed)
+        allowed = (onward & ~observed & ~cases.available | observed & ~onward) == 0
+        allowed &= within(paid_for(task, cases.start, observed) + extra_cost, self.budget)
+        known = np.ones((len(observed), 1), dtype=np.float32)
+        if rule.features:
+            columns = predictor.columns(cases.features, observed)
+            known = rule.features(probabilities, columns, to_masks(observed, len(task.sources)))
+        values = (known @ rule.value_coefficients).T - (self.cost_price * extra_cost).astype(np.float32)
+        # Nothing is planned to be answered off the menu, and a case with nothing observed must buy.
+        stay = np.where(observed, 0.0, -np.inf) if here == OFF_MENU else rule.value_of_stopping(probabilities)
+        return np.asarray(np.append(0, rule.moves)[best_move(stay, values, allowed)] & ~observed)
 
 
 class BestSubset(Planner):

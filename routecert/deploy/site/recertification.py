@@ -7,16 +7,14 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 import numpy as np
-import torch
 
-from routecert.acquire.engine import Engine
 from routecert.acquire.router import Fitted, Router
 from routecert.cases import RoutedCases
 from routecert.certify import Certificate, CertificationOptions, certify
 from routecert.certify.records import record
 from routecert.data.live import LiveCases
 from routecert.deploy.bundle import Bundle
-from routecert.deploy.export import circumstances, new_bundle
+from routecert.deploy.export import calibration_conditions, new_bundle
 from routecert.deploy.fingerprints import Hashes, Seen, hash_cases, hash_names
 from routecert.deploy.manifest import SEEN, TENSOR_FILES, write_manifest
 from routecert.deploy.site import replanning
@@ -24,13 +22,13 @@ from routecert.deploy.site.dealing import Rows, check_enough, deal, without_copi
 from routecert.deploy.site.local_data import LocalCases, LocalData
 from routecert.deploy.site.tries import Ledger
 from routecert.errors import InputError
-from routecert.networks.weights import tensor_bytes
 from routecert.protocols import RoleData
 from routecert.ranges import BelowOne, check_ranges
 from routecert.readers.names import merge_spellings
 from routecert.run_folder import RunFolder
 from routecert.splits import Population, Role, first_repeat
 from routecert.store.files import hash_json, write_named_by_hash
+from routecert.store.weights import weights_bytes
 from routecert.task import Task
 
 # They chose the old policy, rest on roles that a site lacks, or trust confidences that may be wrong there.
@@ -80,15 +78,15 @@ def recertify_cases(
     notes += [f"{count:,} cases: {note}" for note, count in done.items()]
     hashes = hash_cases(bundle.task, cases.batches(np.arange(len(cases.label))))
     cases, seen = _checked_new(bundle, cases, hashes, site)
-    routed, (_, policy) = route_locally(bundle, cases, hashes, options, site, notes)
+    routed, (_, policy, _) = route_locally(bundle, cases, hashes, options, site, notes)
     ledger = Ledger(bundle.folder, bundle.id, out)
     with new_bundle(out) as folder:
         run = RunFolder(folder)
-        for part in ("reference", "completion", "noise"):
+        for part in ("reference", "completion", "noise", *["policy"] * (not site.plans_again)):
             if (name := TENSOR_FILES[part]) in bundle.manifest["files"]:
                 shutil.copyfile(bundle.folder / name, folder / name)
-        if policy.weights:
-            (folder / TENSOR_FILES["policy"]).write_bytes(tensor_bytes(policy.weights))
+        if policy.weights and site.plans_again:
+            (folder / TENSOR_FILES["policy"]).write_bytes(weights_bytes(policy.weights))
         (Seen.load(bundle.folder / SEEN) + seen).save(folder / SEEN)
         inherited = {
             k: v for k, v in bundle.certificate.provenance.items() if k in ("models", "code", "seed")
@@ -100,7 +98,7 @@ def recertify_cases(
         stored = write_named_by_hash(run.routed, routed.save)
         certificate = record(run, certify([routed], options), [stored], provenance)
         kept = {name: bundle.manifest[name] for name in ("networks", "columns") if name in bundle.manifest}
-        write_manifest(folder, kept | circumstances(routed, with_gaps=True))
+        write_manifest(folder, kept | calibration_conditions(routed, with_gaps=True))
     ledger.add(certificate, seen)
     return certificate
 
@@ -129,9 +127,9 @@ def route_locally(
             f"Planning again needs {_FEWEST_TO_PLAN_ON} tuning cases, and there are "
             f"{len(roles.get('tuning', ()))}. Supply more cases, raise tuning_share, or set replan to false."
         )
-    data, plain = cast(RoleData, LocalData(cases, task, roles, who)), bundle.plain_predictor
-    router = Router(data, plain.reference, None, policy, torch.device("cpu"), progress=False)
-    router.engine = Engine(task, plain)
+    router = Router(
+        cast(RoleData, LocalData(cases, task, roles, who)), replanning.priced_models(bundle, task), policy
+    )
     fitted = replanning.replanned(bundle, router, options) if site.plans_again else replanning.kept(bundle)
     (routed,) = router.route([fitted], list(roles))
     return routed, fitted

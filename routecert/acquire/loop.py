@@ -1,0 +1,189 @@
+"""The acquisition loop, for calibration cases and live ones alike."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from routecert.acquire.guard.limits import Guard
+from routecert.acquire.policies.base import Policy
+from routecert.acquire.position import Position, Step
+from routecert.acquire.progress import Progress, Stop
+from routecert.arrays import Bools, Floats, Ints, rows_by_value
+from routecert.data.live import ReadSource
+from routecert.predictors.base import Predictor
+
+
+def case_keys(case_ids: Iterable[str], seed: int) -> Ints:
+    """(n,) 32-bit hashes, from which the random policy takes its order."""
+    digests = (hashlib.blake2s(f"{seed}:{case_id}".encode(), digest_size=4).digest() for case_id in case_ids)
+    return np.array([int.from_bytes(digest) for digest in digests], dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class CasesToRoute:
+    """n cases, with patterns (n,).
+
+    Attributes:
+        available: What the policy may ask for.
+        at_hand: What can be read now. A case that wants anything else waits for it.
+        absent: What cannot be had after all. A case that wants it ends with no answer.
+        read: Called only for what a case has bought. Only the guard and the predictor see the result.
+        features: Those of every source at hand, where they are known already. Only bought ones are read.
+        stops: By row, why a case cannot be routed at all.
+    """
+
+    case_id: Sequence[str]
+    start: Ints
+    available: Ints
+    at_hand: Ints
+    absent: Ints
+    read: ReadSource | None = None
+    features: Floats | None = None
+    stops: Mapping[int, Stop] = field(default_factory=dict)
+
+
+class Loop:
+    """Routes a block of cases at once. A case's route depends on that case alone, so threads may share it."""
+
+    def __init__(
+        self, predictor: Predictor, policy: Policy, seed: int = 0, guard: Guard | None = None
+    ) -> None:
+        self.task, self.predictor, self.policy = predictor.task, predictor, policy
+        self.seed, self.guard, self._decider = seed, guard, policy.decider(predictor)
+        self._first_steps: dict[int, Step] = {}
+
+    def run(self, cases: CasesToRoute) -> Progress:
+        walk = _Walk(self, cases)
+        for purchases in range(len(self.task.sources) + 1):
+            walk.wait_for_what_is_lacking()
+            walk.buy(purchases)
+            if len(walk.rows):
+                walk.decide(purchases)
+            if not len(walk.rows):
+                break
+        return walk.progress
+
+    def step(self, position: Position) -> Step:
+        if self.policy.reads_key or position.observed.any():
+            return self._with_continuing(position, self._decider(position))
+        # Cases that have nothing yet differ only in what is available, so one decides for all like it.
+        kinds, first, kind = np.unique(position.available, return_index=True, return_inverse=True)
+        if len(new := first[[available not in self._first_steps for available in kinds.tolist()]]):
+            found = self._with_continuing(examples := position.take(new), self._decider(examples))
+            for row, available in enumerate(examples.available.tolist()):
+                self._first_steps[available] = Step(*(own[row] for own in vars(found).values()))
+        steps = [vars(self._first_steps[available]).values() for available in kinds.tolist()]
+        return Step(*(np.array(column)[kind] for column in zip(*steps, strict=True)))
+
+    def _with_continuing(self, position: Position, step: Step) -> Step:
+        """At the policy's `continue_at` patterns, a case buys the cheapest source in place of stopping."""
+        if not self.policy.continue_at:
+            return step
+        stops_there = np.isin(position.observed, self.policy.continue_at) & (step.wanted == 0)
+        allowed = (
+            position.affordable(self.task, self.policy.budget)
+            & (stops_there & (step.residual_size > 0))[:, None]
+        )
+        cheapest = np.where(allowed, [source.cost for source in self.task.sources], np.inf).argmin(axis=1)
+        return replace(step, wanted=np.where(allowed.any(axis=1), 1 << cheapest, step.wanted))
+
+
+class _Walk:
+    """One block on its way. `rows` are the cases that are still going, and `wanted` what each buys next."""
+
+    def __init__(self, loop: Loop, cases: CasesToRoute) -> None:
+        self.loop, self.task, self.cases, n = loop, loop.task, cases, len(cases.start)
+        self.progress = Progress(
+            cases.start,
+            observed=np.zeros(n, np.int64),
+            groups=np.zeros((n, len(self.task.sources)), np.int64),
+            to_order=np.zeros(n, np.int64),
+            probabilities=np.full((n, len(self.task.classes)), np.nan),
+            residual_size=np.zeros(n, np.int64),
+            stops=dict(cases.stops),
+        )
+        self.rows, self.wanted = np.arange(n), cases.start
+        self.features = np.zeros((n, sum(loop.predictor.widths)), np.float32)
+        self.values: dict[str, Floats] = {}
+        self.key = case_keys(cases.case_id, loop.seed) if loop.policy.reads_key else np.zeros(n, np.int64)
+        self._drop(cases.stops)
+
+    def wait_for_what_is_lacking(self) -> None:
+        lacking = self.wanted & (self.cases.absent | ~self.cases.at_hand)[self.rows]
+        if not lacking.any():
+            return
+        blocked = lacking & self.cases.absent[self.rows]
+        self.progress.to_order[self.rows] = np.where(blocked, 0, lacking)
+        for pattern, places in rows_by_value(blocked):
+            reason = f"the certified route needs {self.task.pattern_name(pattern)}, which cannot be had"
+            self.progress.stops.update(
+                dict.fromkeys(self.rows[places].tolist() if pattern else (), Stop(reason, reason))
+            )
+        self._keep(lacking == 0)
+
+    def buy(self, purchases: int) -> None:
+        if not self.wanted.any():
+            return
+        members, n_stops = self.task.members(int(np.bitwise_or.reduce(self.wanted))), len(self.progress.stops)
+        self._drop({row for index in members for row in self._read(index)})
+        self.progress.observed[self.rows] |= self.wanted
+        if purchases:
+            self.progress.groups[self.rows, purchases - 1] = self.wanted
+        if len(self.progress.stops) > n_stops:
+            self._drop(self.progress.stops)
+        for index in members:
+            if len(rows := self._buyers(index)):
+                self.features[rows, self.loop.predictor.spans[index]] = self._features(index, rows)
+
+    def decide(self, purchases: int) -> None:
+        progress, rows = self.progress, self.rows
+        patterns = progress.start[rows], progress.observed[rows], self.cases.available[rows]
+        step = self.loop.step(Position(self.features[rows], *patterns, self.key[rows], purchases))
+        self.wanted = step.wanted
+        if (done := step.wanted == 0).any():
+            progress.probabilities[rows[done]] = step.scores[done]
+            progress.residual_size[rows[done]] = step.residual_size[done]
+            self._keep(~done)
+
+    def _buyers(self, index: int) -> Ints:
+        return self.rows[np.flatnonzero(self.wanted >> index & 1)]
+
+    def _read(self, index: int) -> Collection[int]:
+        """Hold the source to the guard, and return the rows at which it cannot be read."""
+        source, rows, stops, guard = (
+            self.task.sources[index],
+            self._buyers(index),
+            self.progress.stops,
+            self.loop.guard,
+        )
+        if self.cases.read is None:
+            return ()
+        values, faults = self.cases.read(source, rows)
+        stops.update({row: Stop(f"{source.name} cannot be read", fault) for row, fault in faults.items()})
+        if guard:
+            cause = f"{source.name} is unlike the training inputs"
+            for place in np.flatnonzero(guard.outside(source, values)).tolist():
+                stops.setdefault(
+                    int(rows[place]), Stop(cause, f"{cause}: {guard.complaint(source, values[place])}")
+                )
+        if self.cases.features is None:
+            if source.name not in self.values:
+                self.values[source.name] = np.empty((len(self.features), *values.shape[1:]), np.float32)
+            self.values[source.name][rows] = values
+        return faults
+
+    def _features(self, index: int, rows: Ints) -> Floats:
+        task, predictor = self.task, self.loop.predictor
+        if self.cases.features is not None:
+            return self.cases.features[rows, predictor.spans[index]]
+        visible = (task.names[other] for other in task.members(task.with_prerequisites(1 << index)))
+        return predictor.features(index, {name: self.values[name][rows] for name in visible})
+
+    def _drop(self, rows: Collection[int]) -> None:
+        if rows:
+            self._keep(~np.isin(self.rows, list(rows)))
+
+    def _keep(self, kept: Bools) -> None:
+        self.rows, self.wanted = self.rows[kept], self.wanted[kept]

@@ -1,0 +1,22 @@
+"""What cases pay."""
+
+import numpy as np
+
+from routecert.arrays import Bools, Floats, Ints, to_masks
+from routecert.task import Task
+
+BUDGET_SLACK = 1e-9  # lets 0.1 + 0.2 fit a budget of 0.3
+
+
+def cost_of(task: Task, patterns: Ints) -> Floats:
+    prices = np.array([source.cost for source in task.sources], dtype=np.float64)
+    return np.asarray(to_masks(patterns, len(prices)) @ prices)
+
+
+def paid_for(task: Task, start: Ints, observed: Ints) -> Floats:
+    """Mandatory sources are paid for, and the rest of a start is free."""
+    return cost_of(task, observed & (~start | task.mandatory_pattern))
+
+
+def within(paid: Floats, budget: float | None) -> Bools:
+    return np.asarray(paid <= (np.inf if budget is None else budget * (1 + BUDGET_SLACK)))

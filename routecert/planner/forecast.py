@@ -1,0 +1,152 @@
+"""The share of cases that the certificate is expected to answer, given where a plan sends them."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from routecert.arrays import Bools, Floats, Ints
+from routecert.certify import CertificationOptions
+from routecert.certify.translation import cell_rule_of
+from routecert.task import Task
+
+NO_CELL = -1
+N_BINS = 256
+_LOWEST_LOGIT, _HIGHEST_LOGIT = -9.0, 3.0
+_PRIOR_ERRORS = 10  # a cell needs more counted errors than this to overrule its expected ones
+_STEP = 0.1  # in errors, for a numerical derivative
+LADDER_LOSS = 0.3  # in standard errors: the real test must choose its starts beforehand
+UNIT_SPREAD = 5.0
+
+
+def to_bins(error_logit: Floats) -> Ints:
+    """Rank cases from the surest down, so that a forecast can count where it would have to sort."""
+    position = (error_logit - _LOWEST_LOGIT) * (N_BINS / (_HIGHEST_LOGIT - _LOWEST_LOGIT))
+    return position.clip(0, N_BINS - 1).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class SimulatedRoutes:
+    """Where n planning cases end under a plan.
+
+    Attributes:
+        node: The index of the last step.
+        cell: The certificate's cell, or `NO_CELL`.
+        bin: By `to_bins`, of the score that cutoffs apply to.
+        error: The chance that the emitted class is wrong.
+        answers: Whether the plan expects to answer.
+        missed: (capped classes, n) whether an answer would miss a case of that class.
+    """
+
+    node: Ints
+    cell: Ints
+    bin: Ints
+    paid: Floats
+    wrong: Bools
+    error: Floats
+    answers: Bools
+    missed: Bools
+
+
+@dataclass(frozen=True)
+class CertificateForecast:
+    """The test that a plan will face. `n_units` counts the units of the planning cases."""
+
+    task: Task
+    options: CertificationOptions
+    n_calibration: int
+    n_units: float = math.inf
+
+    @property
+    def miss_caps(self) -> dict[int, float]:
+        return {self.task.classes.index(name): cap for name, cap in self.options.miss_cap.items()}
+
+    def with_caps_raised(self, factor: float) -> "CertificateForecast":
+        def raised(cap: float) -> float:
+            return min(cap * factor, (1 + cap) / 2)
+
+        caps: dict[str, Any] = {
+            name: {of: raised(cap) for of, cap in getattr(self.options, name).items()}
+            for name in ("class_alpha", "miss_cap")
+        }
+        options = replace(self.options, alpha=raised(self.options.alpha), audit_cap=None, **caps)
+        return replace(self, options=options)
+
+    def levels(self, sizes: Floats) -> tuple[Floats, float]:
+        """The share of δ of cells with these numbers of answers, and that of each cap on misses."""
+        delta, n_cells = self.options.spendable(self.options.delta), max(np.count_nonzero(sizes), 1)
+        if not self.options.is_simultaneous:
+            return np.full(len(sizes), delta), delta
+        equal = delta / (n_cells + len(self.options.miss_cap))
+        if self.options.delta_shares == "equal":
+            return np.full(len(sizes), equal), equal
+        return equal * (n_cells * sizes / max(sizes.sum(), 1e-9)).clip(1e-3), equal
+
+    def answered(
+        self, routes: SimulatedRoutes, cells: "Cells", levels: Floats, miss_level: float, label: Ints
+    ) -> tuple[float, Floats]:
+        """The expected share of answers, and for each cell the answers that one more error would lose.
+
+        It sums each case's chance that a cutoff low enough for it passes, by the normal approximation.
+        """
+        n, caps = len(routes.cell), cells.caps[:, None]
+        scale, slot = self.n_calibration / n, (routes.cell + 1) * N_BINS + routes.bin
+        count, wrong, expected, answers = (
+            np.bincount(slot, weights, (len(caps) + 1) * N_BINS).reshape(-1, N_BINS)[1:]
+            for weights in (None, routes.wrong, routes.error, routes.answers)
+        )
+        # Counted errors alone would reward a plan for its luck, so expected ones smooth them.
+        counted, foreseen = ((own * (answers > 0)).sum(axis=1) + _PRIOR_ERRORS for own in (wrong, expected))
+        errors = (wrong + expected * (counted / foreseen)[:, None]).cumsum(axis=1) * (scale / 2)
+        both = errors + np.array([0, _STEP])[:, None, None]
+        passes = _chance_to_pass(both, count.cumsum(axis=1) * scale, caps, levels[:, None], scale)
+        reached = np.maximum.accumulate(passes[..., ::-1], axis=2)[..., ::-1]
+        for missed, (true_class, cap) in zip(routes.missed, self.miss_caps.items(), strict=True):
+            misses = np.bincount(routes.bin[missed], minlength=N_BINS).cumsum() * scale
+            members = np.count_nonzero(label == true_class) * scale
+            above_floor = _chance_to_pass(misses, members, cap, miss_level, scale)
+            reached = np.minimum(reached, np.maximum(above_floor, (cells.classes == true_class)[:, None]))
+        now, with_more_errors = (reached * count).sum(axis=2)
+        # Other units may err far more than a few did. So the fewer they are, the more each error counts.
+        trust = math.exp(-UNIT_SPREAD * np.count_nonzero(routes.wrong) / n / self.n_units)
+        return float(now.sum()) / n * trust, (now - with_more_errors) * (scale / _STEP)
+
+
+class Cells:
+    """Numbers the certificate's cells as a plan comes to them."""
+
+    def __init__(self, forecast: CertificateForecast) -> None:
+        self._task, self._options = forecast.task, forecast.options
+        self._rule = cell_rule_of(forecast.options, forecast.task)
+        self._listed, self._numbers = self._rule.listed(), dict[tuple[str, str | None], int]()
+        self.caps, self.classes = np.empty(0), np.empty(0, dtype=np.int64)
+
+    def by_class(self, start: int, pattern: int) -> Ints:
+        """(C,) the cell of each emitted class, on one route."""
+        classes, name = self._task.classes, self._rule.of_route(start, pattern)
+        if name is None or (self._listed and name not in self._listed):
+            return np.full(len(classes), NO_CELL)
+        own = self._rule.split_by_class([name], classes)
+        numbers = [self._numbers.setdefault(cell, len(self._numbers)) for cell in own]
+        self.caps = np.array([self._options.alpha_of(emitted) for _, emitted in self._numbers])
+        self.classes = np.array([classes.index(emitted) if emitted else -1 for _, emitted in self._numbers])
+        return np.broadcast_to(numbers, len(classes))
+
+
+def allowed_rate(n: Floats, cap: Floats | float, level: Floats | float, margin: float) -> Floats:
+    """The error rate among n answers that passes at this level, with `margin` standard errors to spare."""
+    n = np.maximum(n, 1)
+    return np.asarray(cap - (margin - special.ndtri(level)) * np.sqrt(cap * (1 - cap) / n) - 0.5 / n)
+
+
+def _chance_to_pass(
+    errors: Floats, n: Floats | float, cap: Floats | float, level: Floats | float, scale: float
+) -> Floats:
+    """Errors vary in calibration, and also in the planning cases, of which each stands for `scale`."""
+    allowed = n * cap - (LADDER_LOSS - special.ndtri(level)) * np.sqrt(n * cap * (1 - cap)) - 0.4
+    is_large_enough = n * np.log1p(-cap) <= np.log(level)
+    return np.asarray(
+        special.ndtr((allowed - errors) / np.sqrt((1 + scale) * errors + 0.1)) * is_large_enough
+    )

@@ -1,0 +1,162 @@
+"""A menu of terminal patterns as a graph to solve, and its solution as rules to deploy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from routecert.arrays import Bools, Floats, Ints
+from routecert.planner.aims import Aim
+from routecert.planner.cases import PredictionTable
+from routecert.planner.forecast import NO_CELL, Cells, CertificateForecast
+from routecert.planner.plan import OFF_MENU, Rule, best_move
+from routecert.planner.regression import ValueRegression
+from routecert.planner.solve import Chooser, Graph, Node, Solution, solve_fixed, solve_plan
+
+_FORCED = 1e6  # a value that no price outweighs
+TIE_BREAK = 0.03  # in answers
+SHRINKAGE = 0.2
+TRUSTED_TUNING = 300  # this many tuning cases weigh as much as all others in the mean cost
+
+
+@dataclass(frozen=True)
+class Menu:
+    """Terminal patterns, in ascending order.
+
+    Attributes:
+        adaptive: Otherwise each case buys the largest pattern that it can, whatever it sees.
+        shrink_features: Go mostly by the model's opinion of a case, as its own values may only add noise.
+    """
+
+    patterns: tuple[int, ...]
+    adaptive: bool = True
+    shrink_features: bool = False
+
+    def plus(self, *patterns: int) -> "Menu":
+        return Menu(tuple(sorted({*self.patterns, *patterns} - {0})))
+
+    def shorter(self) -> list["Menu"]:
+        """Each menu that lacks one of these patterns, and still offers a choice."""
+        return [Menu(rest) for rest in combinations(self.patterns, len(self.patterns) - 1) if len(rest) > 1]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A solved menu. The graph's first node is `OFF_MENU`, and the others follow the menu."""
+
+    menu: Menu
+    graph: Graph
+    class_cells: Sequence[Ints]
+    solution: Solution
+
+    @property
+    def answered(self) -> float:
+        return self.solution.answered
+
+    @property
+    def cost(self) -> float:
+        return self.solution.cost
+
+    @cached_property
+    def rules(self) -> dict[int, Rule]:
+        patterns, prices, rules = np.array([OFF_MENU, *self.menu.patterns]), self.solution.prices, {}
+        for index, (node, cells) in enumerate(zip(self.graph.nodes, self.class_cells, strict=True)):
+            rules[int(patterns[index])] = Rule(
+                node.at.error_line,
+                *(own.astype(np.float32) for own in (prices.gain[cells], prices.error[cells], prices.miss)),
+                moves=patterns[list(node.onward)],
+                value_coefficients=self.solution.parameters[index].astype(np.float32),
+                features=node.at.state[0] if node.onward and self.menu.adaptive else None,
+            )
+        return rules
+
+    def endings(self) -> tuple[Ints, Floats]:
+        """Each planning case's terminal pattern, and the scores (n, C) that cutoffs would apply to."""
+        first = self.graph.nodes[0].at
+        terminal, scores = first.observed.copy(), first.probabilities.copy()
+        for index, (node, rule) in enumerate(zip(self.graph.nodes, self.rules.values(), strict=True)):
+            rows = self.solution.routes.node == index
+            terminal[rows], scores[rows] = node.at.observed[rows], rule.scores(node.at.probabilities[rows])
+        return terminal, scores
+
+
+class MenuSolver:
+    """Solves menus on one table of predictions."""
+
+    def __init__(self, table: PredictionTable) -> None:
+        self.table = table
+        starts, counts = np.unique(table.start, return_counts=True)
+        self._commonest_start = int(starts[counts.argmax()])
+        # Tuning cases are predicted as new cases will be, by the models of all folds together.
+        is_tuning = table.models.cases.is_tuning[table.rows]
+        trust = is_tuning.sum() / (is_tuning.sum() + TRUSTED_TUNING)
+        self.weight = trust * is_tuning / max(is_tuning.sum(), 1) + (1 - trust) / len(table)
+        self._regressions: dict[tuple[int, bool, bytes], ValueRegression] = {}
+
+    def solve(self, menu: Menu, forecast: CertificateForecast, aim: Aim, rounds: int) -> Plan:
+        table, cells, patterns = self.table, Cells(forecast), [OFF_MENU, *menu.patterns]
+        class_cells = [np.full(len(table.task.classes), NO_CELL)]
+        class_cells += [cells.by_class(self._commonest_start, pattern) for pattern in menu.patterns]
+        nodes = [self._node(menu, here, own) for here, own in zip(patterns, class_cells, strict=True)]
+        first = np.zeros(len(table), dtype=np.int64)
+        for index, pattern in enumerate(menu.patterns, 1):
+            first[table.start == pattern] = index
+        graph = Graph(nodes, first, cells, table.label, self.weight)
+        if menu.adaptive or forecast.miss_caps:
+            return Plan(menu, graph, class_cells, solve_plan(graph, forecast, aim, rounds))
+        return Plan(menu, graph, class_cells, solve_fixed(graph, forecast))
+
+    def _node(self, menu: Menu, here: int, class_cells: Ints) -> Node:
+        at = self.table[here]
+        moves = [there for there in menu.patterns if here == OFF_MENU or here & there == here != there]
+        if not moves:
+            return Node(at, class_cells[at.emitted])
+        allowed = np.array([self.table[there].reachable & (at.observed & ~there == 0) for there in moves])
+        extra_cost = np.array([self.table[there].paid - at.paid for there in moves], dtype=np.float32)
+        choose = self._by_value(menu, here, moves, allowed) if menu.adaptive else _largest(moves, allowed)
+        onward = [1 + menu.patterns.index(there) for there in moves]
+        return Node(at, class_cells[at.emitted], onward, extra_cost, choose)
+
+    def _by_value(self, menu: Menu, here: int, moves: Sequence[int], allowed: Bools) -> Chooser:
+        state, features = self.table[here].state
+        trust = SHRINKAGE if menu.shrink_features else 1.0
+        regressions = []
+        for known in (self.table[there].reachable for there in moves):
+            if (key := (here, menu.shrink_features, known.tobytes())) not in self._regressions:
+                penalty = np.where(state.reads_columns, trust**-2, 1)
+                self._regressions[key] = ValueRegression(features, known, penalty)
+            regressions.append(self._regressions[key])
+        nudges = trust * np.stack(
+            [_tie_break(there, state.column_axes.shape[1], features) for there in moves]
+        )
+        nudged = nudges @ features.T
+        must_buy = np.where((self.table[here].observed == 0) & (here == OFF_MENU), -np.inf, 0).astype(
+            np.float32
+        )
+
+        def choose(stay: Floats, values: Floats, charges: Floats) -> tuple[Ints, Floats]:
+            coefficients, predicted = zip(*map(ValueRegression.fit, regressions, values), strict=True)
+            choice = best_move(stay + must_buy, np.array(predicted) + nudged - charges, allowed)
+            return choice, (np.array(coefficients) + nudges).T
+
+        return choose
+
+
+def _largest(moves: Sequence[int], allowed: Bools) -> Chooser:
+    values = np.array([[_FORCED * (1 + there.bit_count()) for there in moves]])
+    choice = best_move(np.zeros(allowed.shape[1]), values.T, allowed)
+    return lambda *_: (choice, values)
+
+
+def _tie_break(move: int, n_axes: int, features: Floats) -> Floats:
+    """Coefficients (F,) of a slight preference for one move, which reads the case's own values alone.
+
+    Cases that look alike would otherwise be divided by a model's noise, and so differently in service.
+    """
+    coefficients = np.zeros(features.shape[1], dtype=np.float32)
+    coefficients[1 : 1 + n_axes] = (
+        np.random.default_rng(move).choice([-1, 1], n_axes) * TIE_BREAK / n_axes**0.5
+    )
+    return coefficients

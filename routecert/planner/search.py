@@ -1,0 +1,235 @@
+"""Choosing a menu: a search with the screening model, then the deployed models for the few menus left."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from routecert.arrays import Ints
+from routecert.certify.translation import cell_rule_of
+from routecert.planner.aims import Aim, LeastCost, MostAnswers
+from routecert.planner.candidates import MAX_MENU, Ranker
+from routecert.planner.cases import PatternModels, PredictionTable
+from routecert.planner.forecast import CertificateForecast
+from routecert.planner.menus import Menu, MenuSolver, Plan
+
+NEARLY = 0.005  # with no aim, this share of answers is given up for the cheapest plan
+LEAST_GAIN = 0.002  # in answers, for one more pattern on the menu
+SCREENED_CASES, FINAL_CASES = 2500, 12_000
+SCREENING_ROUNDS, FINAL_ROUNDS = 12, 24
+FIXED_FINALISTS = 2
+SHORTLIST = 8
+ENOUGH_ALONE = 1000  # tuning cases, to plan on them alone
+RULES = dict(
+    focus=True,
+    branches=True,
+    ease=True,
+    second=True,
+    shorter=True,
+    shrink=True,
+    floor=0.25,
+    doubt=True,
+    both=True,
+    pool=False,
+    shift=True,
+)
+
+
+class Search:
+    def __init__(self, models: PatternModels, forecast: CertificateForecast, budget: float | None) -> None:
+        self.models, self.forecast, self.budget, self.task = models, forecast, budget, forecast.task
+        self.full_cost = self.task.full_cost or 1.0
+        rows = np.random.default_rng(0).permutation(self._like_calibration())
+        self.final = MenuSolver(PredictionTable(models, rows[::-1][:FINAL_CASES], budget, screening=False))
+        self._screen_with(models, rows[:SCREENED_CASES])
+        self._screening_forecast = forecast
+
+    def run(self, max_cost: float | None, min_answered: float | None, *, adaptive: bool) -> Plan:
+        if max_cost is not None:
+            aim = MostAnswers(max_cost, self.full_cost)
+            return self._with_room_for_chance(self._choose(aim, aim, adaptive, []), aim)
+        screened_reach, most = self._most_answers(adaptive)
+        # Few cases cannot tell a small loss from none.
+        nearly = most.answered - max(NEARLY, 0.5 / math.sqrt(len(self.final.table)))
+        wanted = nearly if min_answered is None else min_answered
+        screening_aim = LeastCost(min(wanted, screened_reach - NEARLY), self.full_cost)
+        return self._choose(LeastCost(wanted, self.full_cost), screening_aim, adaptive, [most.menu])
+
+    @cached_property
+    def chain(self) -> list[int]:
+        """The patterns of forward selection."""
+        return [self.task.mandatory_pattern, *self.ranker.forward(self.task.mandatory_pattern)]
+
+    def fixed(self, pattern: int) -> Menu:
+        return Menu(self.ranker.parts(pattern), adaptive=False)
+
+    def screened(self, menus: Iterable[Menu], aim: Aim) -> list[Plan]:
+        """By the screening model, the best first."""
+        solve, forecast = self.screening.solve, self._screening_forecast
+        return _best_first(
+            [solve(menu, forecast, aim, SCREENING_ROUNDS) for menu in dict.fromkeys(menus)], aim
+        )
+
+    def _judged(self, menus: Sequence[Menu], aim: Aim) -> list[Plan]:
+        """By the models that would be deployed, the best first."""
+        self.models.prepare([pattern for menu in menus for pattern in menu.patterns])
+        plans = [self.final.solve(menu, self.forecast, aim, FINAL_ROUNDS) for menu in dict.fromkeys(menus)]
+        return _best_first(plans, aim)
+
+    def _screen_with(self, models: PatternModels, rows: Ints) -> None:
+        self.screening = MenuSolver(PredictionTable(models, rows, self.budget, screening=True))
+        self.ranker = Ranker(models, rows)
+
+    def _like_calibration(self) -> Ints:
+        """The rows to plan on: all, unless the training cases are clearly easier than the tuning cases."""
+        cases, rows = self.models.cases, np.arange(len(self.models.cases))
+        is_tuning = cases.is_tuning
+        # Tuning alone holds too few of a capped class, and cases of a few units differ by more than chance.
+        if self.forecast.miss_caps or cases.n_units < len(cases) / 2 or not RULES["shift"]:
+            return rows
+        if is_tuning.sum() < ENOUGH_ALONE or (~is_tuning).sum() < 2:
+            return rows
+        loss = np.square(1 - self.models.screen(rows, cases.available)[rows, cases.target])
+        tuning, training = loss[is_tuning], loss[~is_tuning]
+        noise = math.sqrt(tuning.var() / len(tuning) + training.var() / len(training))
+        return rows[is_tuning] if tuning.mean() - training.mean() > 3 * noise else rows
+
+    def _most_answers(self, adaptive: bool) -> tuple[float, Plan]:
+        """The most that the screening model answers at any cost, and the best plan for that."""
+        freely = MostAnswers(self.full_cost, self.full_cost)
+        subsets = self._subsets(freely, focus=False)
+        screened = self.screened(map(self.fixed, subsets), freely)[:1]
+        # Only a budget or missing sources let a plan answer much more than buying everything does.
+        if adaptive and not self.screening.table[self.task.full_pattern].reachable.all():
+            screened += self._grow(subsets, screened[0], freely)[-1:]
+        menus = [*(plan.menu for plan in screened), self.fixed(min(subsets, key=self.ranker.loss))]
+        return max(plan.answered for plan in screened), self._judged(menus, freely)[0]
+
+    def _choose(self, aim: Aim, screening_aim: Aim, adaptive: bool, given: list[Menu]) -> Plan:
+        subsets = self._subsets(screening_aim, focus=RULES["focus"])
+        (first,) = self._judged([self.screened(map(self.fixed, subsets), screening_aim)[0].menu], aim)
+        # Where the subset answers all, its errors say nothing of the cheaper patterns that the aim is after.
+        if RULES["ease"] and (isinstance(aim, MostAnswers) or first.answered < 1 - 4 * NEARLY):
+            self._raise_screening_caps(max(first.menu.patterns), first.answered)
+        fixed = self.screened(map(self.fixed, subsets), screening_aim)[:FIXED_FINALISTS]
+        menus = [*given, first.menu, *(plan.menu for plan in fixed)]
+        if adaptive:
+            both = Menu(()).plus(*(pattern for plan in fixed for pattern in plan.menu.patterns))
+            menus += [both] * (1 < len(both.patterns) <= MAX_MENU and RULES["both"])
+            menus += [plan.menu for plan in self._grow(subsets, fixed[0], screening_aim)]
+        judged = self._judged(menus, aim)
+        best_fixed = next(plan for plan in judged if not plan.menu.adaptive)
+        if not (plans := [plan for plan in judged if plan.menu.adaptive]):
+            return best_fixed
+        # These need no further model. The screening model may have missed what the subset's own one finds.
+        joined = plans[0].menu.plus(*best_fixed.menu.patterns)
+        near = [*plans[0].menu.shorter() * RULES["shorter"], *[joined] * (len(joined.patterns) <= MAX_MENU)]
+        if RULES["pool"]:
+            near += [
+                m
+                for p in {p for menu in menus for p in menu.patterns}
+                if len((m := plans[0].menu.plus(p)).patterns) <= MAX_MENU
+            ]
+        best = _best_first([plans[0], *self._judged([menu for menu in near if menu not in menus], aim)], aim)[
+            0
+        ]
+        # The search has tried many menus, and the luckiest must not displace a subset that is as good.
+        margin = LEAST_GAIN + RULES["floor"] / math.sqrt(len(self.final.table))
+        if RULES["shrink"]:
+            (shrunk,) = self._judged([replace(best.menu, shrink_features=True)], aim)
+            best = shrunk if _score(shrunk, aim) > _score(best, aim) - margin / 2 else best
+        return best if _score(best, aim) > _score(best_fixed, aim) + margin else best_fixed
+
+    def _subsets(self, aim: Aim, *, focus: bool) -> list[int]:
+        """The best subsets within the aim, and chains and branches from the very best."""
+        task, cell_rule = self.task, cell_rule_of(self.forecast.options, self.task)
+        listed = [task.parse_pattern(name) for name in cell_rule.listed()] if cell_rule.is_pattern else []
+        if found := listed or self.ranker.every_pattern():
+            return [pattern for pattern in found if task.with_prerequisites(pattern) == pattern] or self.chain
+        seeds = [*self.chain, *self.ranker.backward(task.full_pattern)]
+        most = (
+            aim.max_cost
+            if isinstance(aim, MostAnswers)
+            else self.screened(map(self.fixed, seeds), aim)[0].cost
+        )
+        most = min(most, math.inf if self.budget is None else self.budget)
+        best, *others = self.ranker.best_within(most, seeds)
+        if focus:  # one network cannot master very many patterns, and misranks close rivals
+            near = [*islice(self.ranker.backward(best), 2), *islice(self.ranker.forward(best), 3)]
+            self._screen_with(self.models.focused([best, *others[:8], *near]), self.screening.table.rows)
+            best, *others = self.ranker.best_within(most, [best, *others[:20]])
+        below, above = list(self.ranker.backward(best)), list(self.ranker.forward(best))
+        bases = [base for base in (best, *below[:2]) if base and RULES["branches"]]
+        branches = [pattern for base in bases for pattern in self.ranker.branches(base)]
+        return list(dict.fromkeys([best, *others[:2], *_thinned(below), *_thinned(above), *branches]))
+
+    def _grow(self, subsets: Sequence[int], fixed: Plan, aim: Aim) -> list[Plan]:
+        """Ever longer menus, from the best nested pair."""
+        table, loss = self.screening.table, self.ranker.loss
+        patterns = [p for p in dict.fromkeys(p for subset in subsets for p in self.ranker.parts(subset)) if p]
+        patterns = [pattern for pattern in patterns if table[pattern].reachable.any()]
+        paid = {pattern: float(table[pattern].paid.mean()) for pattern in patterns}
+
+        def efficient(among: list[int]) -> list[int]:
+            """Those that no other beats on both loss and cost, unless by being a part of them."""
+            return [
+                p
+                for p in among
+                if not any(paid[q] <= paid[p] and loss(q) < loss(p) and q & ~p for q in among)
+            ]
+
+        most = aim.max_cost if isinstance(aim, MostAnswers) else fixed.cost
+        menus = [
+            Menu((first, second))
+            for first in efficient([pattern for pattern in patterns if paid[pattern] < most])
+            for second in efficient([pattern for pattern in patterns if pattern & first == first != pattern])
+        ]
+        menus += [fixed.menu.plus(pattern) for pattern in patterns]
+        grown: list[Plan] = []
+        while menus := [menu for menu in menus if 1 < len(menu.patterns) <= MAX_MENU]:
+            plans = self.screened(menus, aim)
+            if grown and _score(plans[0], aim) < _score(grown[-1], aim) + LEAST_GAIN / 2:
+                break
+            if grown:  # a pattern that helped little once seldom helps later
+                patterns = [pattern for plan in plans[:SHORTLIST] for pattern in plan.menu.patterns]
+            elif len(table) < SCREENED_CASES and RULES["second"]:  # few cases may misrank the pairs
+                grown += plans[1:2]
+            grown.append(plans[0])
+            menus = [plans[0].menu.plus(p) for p in patterns if p not in plans[0].menu.patterns]
+        return grown
+
+    def _raise_screening_caps(self, pattern: int, answered: float) -> None:
+        """By as much as the screening model errs more than the deployed one, at this pattern.
+
+        Under the true caps, screening would find the menu that suits a weaker model.
+        """
+        risks = []
+        for at in (self.screening.table[pattern], self.final.table[pattern]):
+            surest = np.sort(at.error[at.fitted_rows])[: 1 + int(max(answered, 0.2) * len(at.fitted_rows))]
+            risks.append(surest.sum() / len(at.fitted_rows) + 0.1 * self.forecast.options.alpha)
+        self._screening_forecast = self.forecast.with_caps_raised(float(np.clip(risks[0] / risks[1], 1, 3)))
+
+    def _with_room_for_chance(self, plan: Plan, aim: MostAnswers) -> Plan:
+        """Few cases measure the mean cost poorly, so aim lower by its standard error beyond 1%."""
+        error = plan.solution.routes.paid.std() * np.linalg.norm(self.final.weight) - 0.01 * aim.max_cost
+        if error <= 0 or not plan.menu.adaptive or not RULES["doubt"]:
+            return plan
+        return self._judged([plan.menu], replace(aim, max_cost=aim.max_cost - float(error)))[0]
+
+
+def _score(plan: Plan, aim: Aim) -> float:
+    size = len(plan.menu.patterns) if plan.menu.adaptive else 1
+    return aim.score(plan.answered, plan.cost) - LEAST_GAIN / 2 * size
+
+
+def _best_first(plans: list[Plan], aim: Aim) -> list[Plan]:
+    return sorted(plans, key=lambda plan: _score(plan, aim), reverse=True)
+
+
+def _thinned(chain: Sequence[int]) -> list[int]:
+    """The first few patterns of a chain, and then ever fewer up to its end."""
+    kept = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, len(chain) - 1, len(chain)}
+    return [pattern for step, pattern in enumerate(chain, 1) if step in kept]

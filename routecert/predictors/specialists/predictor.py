@@ -1,0 +1,67 @@
+"""Predicting with a pattern's own specialist where it has one, and with the shared network elsewhere."""
+
+import numpy as np
+
+from routecert.arrays import Floats, Ints, group_of, rows_by_value, to_masks
+from routecert.predictors.base import Embedder, Predictor
+from routecert.predictors.estimator import Estimator
+from routecert.predictors.specialists.design import Design, plain_values
+from routecert.predictors.specialists.folds import ALL_FOLDS, pooled
+from routecert.predictors.specialists.members import Blend, Stored, network_logits
+from routecert.task import Task
+
+STORED_GROUPS = ("design", "shared", "specialist")
+
+
+class Specialists(Predictor):
+    """It is made from its stored arrays, so that calibration runs the very models that a bundle will."""
+
+    def __init__(self, task: Task, stored: Stored, embedder: Embedder | None) -> None:
+        self.design, self.shared = Design(**group_of(stored, "design")), group_of(stored, "shared")
+        super().__init__(task, *self.design.widths.tolist(), embedder)
+        self.stored = {name: array for name, array in stored.items() if name.startswith(STORED_GROUPS)}
+        self._source = self.design.source
+        self._specialists: dict[int, tuple[Ints, Blend | Estimator]] = {}
+        for pattern in {name.partition(".")[0] for name in group_of(stored, "specialist")}:
+            own = group_of(stored, f"specialist.{pattern}")
+            model = Estimator.from_arrays(own) if "estimator" in own else Blend(own)
+            self._specialists[int(pattern)] = own["columns"], model
+
+    def own_values(self, index: int, values: Floats) -> Floats:
+        return plain_values(self.task.sources[index], values)
+
+    def columns(self, features: Floats, observed: Ints) -> Floats:
+        """The design's columns, and zero where a source is unobserved."""
+        with np.errstate(all="ignore"):
+            return np.where(
+                observed[:, None] >> self._source & 1, self.design.standardised(features), np.float32(0)
+            )
+
+    def probabilities(self, features: Floats, observed: Ints) -> Floats:
+        found = np.empty((len(observed), len(self.task.classes)), dtype=np.float32)
+        is_shared, columns = np.ones(len(observed), dtype=np.bool_), self.columns(features, observed)
+        with np.errstate(all="ignore"):
+            for pattern, rows in rows_by_value(observed):
+                if pattern in self._specialists:
+                    found[rows], is_shared[rows] = (
+                        self._specialised(pattern, features[rows], columns[rows]),
+                        False,
+                    )
+            if is_shared.any():
+                masks = to_masks(observed[is_shared], len(self.widths))
+                inputs = np.hstack([columns[is_shared], masks], dtype=np.float32)
+                found[is_shared] = np.exp(pooled(network_logits(self.shared, inputs, ALL_FOLDS)))
+        return found
+
+    def _specialised(self, pattern: int, features: Floats, columns: Floats) -> Floats:
+        read, model = self._specialists[pattern]
+        if isinstance(model, Estimator):
+            return model.probabilities(self.design.unscaled(features)[:, read])
+
+        def reference() -> Floats:
+            assert self.embedder is not None
+            return self.embedder.fuse(
+                np.hstack([features[:, own][:, : self.embedder.size] for own in self.spans])
+            )
+
+        return model.probabilities(columns[:, read], reference)
