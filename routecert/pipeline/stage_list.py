@@ -71,7 +71,7 @@ class StageList:
         for stage in self:
             if stage.given:  # a reused model keeps the settings that it was trained with
                 work.settings.stored[stage.name] = stage.given.record["settings"][stage.name]
-        if (work.has_checkpoints or work.run.certificate.exists()) and (
+        if work.is_trained and (
             changed := work.settings.changes_since(work.run.config, [] if fitting else moot)
         ):
             raise InputError(
