@@ -5,26 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from benchmarks import validity_auto
 from routecert.acquire import PolicyOptions
-from routecert.acquire.engine import Engine
-from routecert.acquire.predictor import Predictor
+from routecert.acquire.encoded import EncodedCases
+from routecert.acquire.loop import Loop
 from routecert.acquire.router import Router
 from routecert.acquire.translation import policy_from_json
+from routecert.acquire.tuning import unguarded
+from routecert.arrays import to_masks
 from routecert.certify import CertificationOptions, certify
 from routecert.datamodules import CaseSet, Synergy, UnitDataModule
 from routecert.deploy import Acquire, Answer, Bundle
 from routecert.errors import InputError
-from routecert.networks.embedding import embed
-from routecert.networks.masks import to_masks
-from routecert.networks.reference import ReferenceNetwork, ReferenceShape
 from routecert.task import Source
 from tests.runs import routecert
 
 SIZES = {"reference": 600, "completion": 400, "tuning": 200, "calibration": 1000, "evaluation": 500}
-LABEL, CPU = CertificationOptions(target="label"), torch.device("cpu")
+LABEL = CertificationOptions()
 POLICIES = [
     PolicyOptions("planner", budget=3, max_mean_cost=2.35),
     PolicyOptions("best_subset", max_mean_cost=2.35),
@@ -32,29 +30,23 @@ POLICIES = [
 ]
 
 
-def untrained_router(data):
-    """A table's plan reads plain values, so its reference model need not be any good."""
-    torch.manual_seed(0)
-    reference = ReferenceNetwork(data.task, ReferenceShape(8, 2, 8, 0.0)).eval()
-    return Router(data, reference, None, PolicyOptions(), CPU, progress=False)
+def router_for(data):
+    """A table's plan needs no reference model."""
+    return Router(data, None, PolicyOptions())
 
 
 @pytest.fixture(scope="module")
 def synergy():
-    router = untrained_router(Synergy(sizes=SIZES))
+    router = router_for(Synergy(sizes=SIZES))
     fitted = router.tune(LABEL, POLICIES)
     return router, fitted, router.route(fitted, ["tuning", "calibration", "evaluation"])
 
 
-def routes_of(router, policy, batch, device=CPU):
-    cases = embed(router.reference.to(device), router.data.task, [batch], device)
-    engine = Engine(router.data.task, Predictor(router.reference, device)).for_policy(
-        policy := policy.to(device)
-    )
-    inputs = engine.predictor.inputs(cases.embeddings, cases.values)
-    routes = engine.route(policy, inputs, cases.start, cases.available, torch.zeros_like(cases.label))
-    router.reference.to(CPU)
-    return routes
+def routes_of(router, policy, batch, available=None):
+    task = router.data.task
+    predictor, cases = policy.predictor(task, None), EncodedCases.of(task, None, [batch])
+    cases = cases if available is None else replace(cases, available=available)
+    return Loop(predictor, policy).run(unguarded(cases, predictor))
 
 
 def test_planner_branches_and_answers_all_where_no_fixed_subset_can(synergy):
@@ -78,37 +70,38 @@ def test_routes_ignore_the_batch_and_whatever_is_not_bought(synergy, position):
     router, policy = synergy[0], synergy[1][position][1]
     batch = next(iter(router.data.loader("evaluation")))
     clean = routes_of(router, policy, batch)
-    unbought = ~to_masks(clean.terminal, 5)
-    assert unbought.any(dim=1).all()
+    unbought = ~to_masks(clean.observed, 5)
+    assert unbought.any(axis=1).all()
     sources = {
-        k: v.masked_fill(unbought[:, [i]], torch.nan) for i, (k, v) in enumerate(batch["sources"].items())
+        k: v.masked_fill(v.new_tensor(unbought[:, [i]]).bool(), np.nan) for i, (k, v) in enumerate(batch["sources"].items())
     }
     # A live case may never find out that a source it does not ask for is missing.
-    spoilt = routes_of(router, policy, batch | {"sources": sources, "available": ~unbought})
-    assert torch.equal(spoilt.groups, clean.groups)
-    assert torch.equal(spoilt.probabilities, clean.probabilities)
+    spoilt = routes_of(router, policy, batch | {"sources": sources}, available=clean.observed)
+    assert np.array_equal(spoilt.groups, clean.groups)
+    assert np.array_equal(spoilt.probabilities, clean.probabilities)
     for row in range(20):
         alone = routes_of(router, policy, router.data.loader("evaluation").dataset[row])
-        assert torch.equal(alone.groups[0], clean.groups[row])
-        torch.testing.assert_close(alone.probabilities[0], clean.probabilities[row], atol=1e-5, rtol=0)
+        assert np.array_equal(alone.groups[0], clean.groups[row])
+        np.testing.assert_allclose(alone.probabilities[0], clean.probabilities[row], atol=1e-5, rtol=0)
     assert (
         policy_from_json(json.loads(json.dumps(policy.to_json())), policy.weights).to_json()
         == policy.to_json()
     )
 
 
-def test_nan_in_a_bought_source_gives_no_prediction(synergy):
+def test_infinity_in_a_bought_source_gives_no_prediction(synergy):
     router, batch = synergy[0], synergy[0].data.loader("evaluation").dataset[0]
-    batch["sources"]["context"] = batch["sources"]["context"] * torch.nan
-    assert routes_of(router, synergy[1][0][1], batch).probabilities.isnan().all()
+    batch["sources"]["context"] = batch["sources"]["context"] + np.inf
+    assert np.isnan(routes_of(router, synergy[1][0].policy, batch).probabilities).all()
 
 
-@pytest.mark.gpu
-def test_gpu_gives_the_cpu_routes(synergy):
-    router, batch = synergy[0], next(iter(synergy[0].data.loader("evaluation")))
-    for _, policy in synergy[1]:
-        here, there = (routes_of(router, policy, batch, torch.device(name)) for name in ("cpu", "cuda"))
-        assert (here.groups != there.groups.cpu()).any(dim=1).sum() <= 1
+def test_planning_routes_are_of_training_cases_and_agree_with_real_ones(synergy):
+    splits, cases = synergy[0].data.splits, synergy[2][0]
+    simulated, real = cases.of_role("planning"), cases.of_role("calibration")
+    assert sorted(simulated.case_id) == sorted([*splits.case_ids["reference"], *splits.case_ids["completion"]])
+    assert simulated.cost.mean() == pytest.approx(real.cost.mean(), abs=0.06)
+    errors = [np.mean(own.prediction != own.label) for own in (simulated, real)]
+    assert errors[0] == pytest.approx(errors[1], abs=0.03)
 
 
 def test_held_out_cases_change_no_model_and_no_plan(synergy):
@@ -119,7 +112,7 @@ def test_held_out_cases_change_no_model_and_no_plan(synergy):
             cases.label[first:] = 0
             return cases
 
-    ((record, _),) = untrained_router(Changed(sizes=SIZES)).tune(LABEL, POLICIES[:1])
+    ((record, _, _),) = router_for(Changed(sizes=SIZES)).tune(LABEL, POLICIES[:1])
     assert "weights" in record.settings["rule"]
     assert record == synergy[1][0][0]
 
@@ -134,9 +127,9 @@ class Gauges(UnitDataModule):
         return CaseSet.from_arrays(sources, values, (x[:, 0] + 0.8 * x[:, 1] > 0).astype(int))
 
 
-@pytest.mark.parametrize("old_split", [False, True])
-def test_aims_trade_answers_for_cost(old_split):
-    router = untrained_router(Gauges(old_split=old_split))
+@pytest.mark.parametrize("split_seed", [0, 1, 2])
+def test_aims_trade_answers_for_cost(split_seed):
+    router = router_for(Gauges(split_seed=split_seed))
     aims = [{}, {"min_answered": 0.8}, {"max_mean_cost": 1}, {"max_mean_cost": 0}]
     fitted = router.tune(LABEL, [PolicyOptions("planner", **aim) for aim in aims])
     family = router.route(fitted, ["tuning", "calibration", "evaluation"])
@@ -159,7 +152,7 @@ def test_aims_trade_answers_for_cost(old_split):
     ],
 )
 def test_plan_suits_masked_starts_and_listed_patterns(masks, test):
-    router, options = untrained_router(Gauges(**masks)), replace(LABEL, **test)
+    router, options = router_for(Gauges(**masks)), replace(LABEL, **test)
     fitted = router.tune(options, [PolicyOptions("planner", max_mean_cost=5)])
     (cases,) = router.route(fitted, ["tuning", "calibration", "evaluation"])
     assert not (cases.terminal & ~cases.available | cases.start & ~cases.terminal).any()
@@ -177,8 +170,8 @@ def test_forecast_ignores_training_cases_that_are_easier_than_tuning_cases(flipp
             cases.label[first:] ^= np.random.default_rng(0).random(len(cases) - first) < flipped
             return cases
 
-    router, options = untrained_router(Harder(sizes=sizes)), replace(LABEL, alpha=0.12)
-    ((_, plan),) = router.tune(options, [PolicyOptions("best_subset", max_mean_cost=4)])
+    router, options = router_for(Harder(sizes=sizes)), replace(LABEL, alpha=0.12)
+    ((_, plan, _),) = router.tune(options, [PolicyOptions("best_subset", max_mean_cost=4)])
     # All cases together would err 7.5% of the time, and promise to answer everything.
     assert plan.forecast[1] < 0.1 if flipped else plan.forecast[1] > 0.9
 
@@ -191,14 +184,14 @@ def test_too_few_targets_are_refused():
             return cases
 
     with pytest.raises(InputError, match="0 tuning cases have a target"):
-        untrained_router(Unlabelled(sizes=SIZES)).tune(LABEL, POLICIES[:1])
+        router_for(Unlabelled(sizes=SIZES)).tune(LABEL, POLICIES[:1])
 
 
 @pytest.fixture(scope="module")
 def clinic(tmp_path_factory):
     """The whole of `auto`, with a missing source, a prerequisite and a cap on misses."""
     run_dir = tmp_path_factory.mktemp("clinic")
-    flags = [*validity_auto.CLAIMS["Simultaneous, with a cap on misses"], "--reference.min_steps=100"]
+    flags = [*validity_auto.CLAIMS["Simultaneous, with a cap on misses"]]
     return run_dir, *validity_auto.fit(0, flags, run_dir)
 
 

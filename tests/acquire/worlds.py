@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
-from routecert.acquire.engine import Engine, case_keys
-from routecert.acquire.noise import NoiseBank
+from routecert.acquire.loop import CasesToRoute, Loop, case_keys
 from routecert.acquire.policies.gain import GainPolicy
 from routecert.acquire.policies.ordered import FixedOrder, StopOnConfidence
-from routecert.acquire.predictor import CompletingPredictor
-from routecert.acquire.translation import POLICIES
+from routecert.acquire.translation import policy_class
+from routecert.networks.noise import NoiseBank
+from routecert.predictors.loading import predictor_of
 from routecert.networks.completion import COMPLETION_NETWORKS, CompletionShape
-from routecert.networks.masks import to_masks
+from routecert.networks.masks import to_masks, to_patterns
 from routecert.networks.reference import ReferenceNetwork, ReferenceShape
 from routecert.task import Source, SourceFormat, Task
 from tests.acquire.oracle import Oracle
@@ -34,7 +35,7 @@ def make_task(costs, requires=None, mandatory=False, n_classes=3):
 
 
 def make_policy(name, task, **shared):
-    kind, count = POLICIES[name], len(task.sources)
+    kind, count = policy_class(name), len(task.sources)
     if issubclass(kind, GainPolicy):
         shared["tolerance"] = 0.1
     if issubclass(kind, FixedOrder):
@@ -81,11 +82,15 @@ class World:
             NoiseBank.draw(completion.noise_size, completions, hypotheticals, seed),
         )
 
-    def engine(self, direct=False):
-        return Engine(self.task, CompletingPredictor(self.reference, self.completion, self.bank, direct))
+    def predictor(self, direct=False, device="cpu"):
+        size, completing = self.reference.shape.embedding_size, (self.completion, self.bank, direct)
+        return predictor_of(self.task, self.reference, size, torch.device(device), completing)
+
+    def route(self, policy, cases, **options):
+        return Loop(self.predictor(**options), policy).run(to_route(*cases))
 
     def cases(self, n, masked=False):
-        """Embeddings, starts, availability and keys, as `Engine.route` takes them."""
+        """Embeddings, starts, availability and ids."""
         task, count = self.task, len(self.task.sources)
         embeddings = torch.randn(n, count, self.reference.shape.embedding_size)
         starts, available = [task.mandatory_pattern] * n, [task.full_pattern] * n
@@ -97,7 +102,7 @@ class World:
                 task.with_prerequisites(start | pattern) for start, pattern in zip(starts, most, strict=True)
             ]
         masks = (to_masks(torch.tensor(patterns), count) for patterns in (starts, available))
-        return embeddings, *masks, case_keys(map(str, range(n)), 0)
+        return embeddings, *masks, torch.arange(n)
 
     def oracle_routes(self, policy, cases, **options):
         oracle = Oracle(self.task, self.reference, self.completion, self.bank, policy, **options)
@@ -105,8 +110,14 @@ class World:
             oracle.route(
                 embeddings, start.nonzero()[:, 0].tolist(), available.nonzero()[:, 0].tolist(), int(key)
             )
-            for embeddings, start, available, key in zip(*cases, strict=True)
+            for embeddings, start, available, key in zip(*cases[:3], case_keys(map(str, cases[3].tolist()), 0), strict=True)
         ]
+
+
+def to_route(embeddings, start, available, ids):
+    start, available = to_patterns(start).numpy(), to_patterns(available).numpy()
+    names, features = list(map(str, ids.tolist())), embeddings.flatten(1).numpy()
+    return CasesToRoute(names, start, available, available, np.zeros_like(start), features=features)
 
 
 def groups_of(routes):

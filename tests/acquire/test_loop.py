@@ -1,22 +1,24 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from routecert.acquire.engine import Engine
-from routecert.acquire.kernels import FoldedKernel, PlainKernel
-from routecert.acquire.noise import NoiseBank
-from routecert.acquire.predictor import CompletingPredictor
-from routecert.acquire.translation import POLICIES, policy_from_json
+from routecert.acquire.loop import CasesToRoute, Loop
+from routecert.acquire.options import POLICY_NAMES
+from routecert.acquire.translation import policy_class, policy_from_json
+from routecert.arrays import to_masks
+from routecert.costs import paid_for
 from routecert.errors import InputError
 from routecert.networks.embedding import embed
-from routecert.networks.masks import to_masks
-from tests.acquire.worlds import NEAR_TIE, World, groups_of, make_policy, make_task
+from routecert.networks.kernels import FoldedKernel, PlainKernel
+from routecert.networks.noise import NoiseBank
+from tests.acquire.worlds import NEAR_TIE, World, groups_of, make_policy, make_task, to_route
 
 # Those with models of their own are held to the same in test_planner.py.
-PLAIN_POLICIES = [name for name, kind in POLICIES.items() if not kind.has_own_models]
+PLAIN_POLICIES = [name for name in POLICY_NAMES if not policy_class(name).has_own_models]
 STAGED = make_task([1, 2, 0.5, 1.5, 3], {1: [0], 4: [1]})
 
 
@@ -33,22 +35,22 @@ def problems(draw):
 
 
 def assert_matches_oracle(world, policy, cases, direct=False):
-    routes = world.engine(direct).route(policy, *cases)
+    routes = world.route(policy, cases, direct=direct)
     for row, want in enumerate(world.oracle_routes(policy, cases, direct=direct)):
         if groups_of(routes)[row] != want.groups:
             assert want.margin < NEAR_TIE, f"case {row} differs, and not by a near-tie"
             continue
-        assert routes.terminal[row] == want.terminal
-        assert float(routes.spent[row]) == pytest.approx(want.cost)
+        assert routes.observed[row] == want.terminal
+        assert paid_for(world.task, routes.start, routes.observed)[row] == pytest.approx(want.cost)
         assert routes.residual_size[row] == want.residual_size or want.margin < NEAR_TIE
-        torch.testing.assert_close(routes.probabilities[row], want.probabilities, atol=1e-4, rtol=0)
+        np.testing.assert_allclose(routes.probabilities[row], want.probabilities, atol=1e-4, rtol=0)
     return routes
 
 
 @pytest.mark.parametrize("name", PLAIN_POLICIES)
 @settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(problem=problems(), seed=st.integers(0, 999), masked=st.booleans(), direct=st.booleans())
-def test_engine_agrees_with_the_oracle(name, problem, seed, masked, direct):
+def test_loop_agrees_with_the_oracle(name, problem, seed, masked, direct):
     task, shared = problem
     world = World.random(task, seed)
     assert_matches_oracle(world, make_policy(name, task, **shared), world.cases(5, masked), direct)
@@ -68,13 +70,13 @@ def test_agreement_covers_varied_routes_with_pairs_and_few_near_ties(kind):
 def test_routes_do_not_depend_on_batch_size_order_or_chunks(name):
     world, policy = World.random(STAGED, 1), make_policy(name, STAGED, budget=6)
     cases, order = world.cases(40), torch.randperm(40)
-    whole = world.engine().route(policy, *cases)
-    engine = world.engine()
-    engine.predictor.chunk_bytes = 1
+    whole = world.route(policy, cases)
+    loop = Loop(world.predictor(), policy)
+    loop.predictor.chunk_bytes = 1
     for rows in order.split([1, 7, 32]):
-        part = engine.route(policy, *(values[rows] for values in cases))
-        assert torch.equal(part.groups, whole.groups[rows])
-        torch.testing.assert_close(part.probabilities, whole.probabilities[rows], atol=1e-5, rtol=0)
+        part = loop.run(to_route(*(values[rows] for values in cases)))
+        assert np.array_equal(part.groups, whole.groups[rows.numpy()])
+        np.testing.assert_allclose(part.probabilities, whole.probabilities[rows.numpy()], atol=1e-5, rtol=0)
 
 
 def batch_of(task, sources):
@@ -89,28 +91,36 @@ def batch_of(task, sources):
 @pytest.mark.parametrize("name", PLAIN_POLICIES)
 def test_nan_in_every_unbought_source_changes_nothing(name, direct):
     world, policy = World.random(STAGED, 1), make_policy(name, STAGED, budget=5)
-    sources, keys = {name: 30 * torch.randn(50, 3) for name in STAGED.names}, torch.arange(50)
+    sources, reads = {name: 30 * torch.randn(50, 3).numpy() for name in STAGED.names}, np.zeros((50, 5), bool)
+    nothing, everything = np.zeros(50, np.int64), np.full(50, STAGED.full_pattern)
 
-    def route(sources):
-        cases = embed(world.reference, STAGED, [batch_of(STAGED, sources)], torch.device("cpu"))
-        return world.engine(direct).route(policy, cases.embeddings, cases.start, cases.available, keys)
+    def route(sources, encoded_beforehand):
+        def read(source, rows):
+            reads[rows, STAGED.names.index(source.name)] = True
+            return sources[source.name][rows], {}
 
-    clean = route(sources)
-    unbought = ~to_masks(clean.terminal, 5)
-    assert unbought.any(dim=1).all()
-    spoilt = route(
-        {name: sources[name].masked_fill(unbought[:, [i]], torch.nan) for i, name in enumerate(sources)}
-    )
-    assert torch.equal(spoilt.groups, clean.groups)
-    assert torch.equal(spoilt.probabilities, clean.probabilities)
+        predictor = world.predictor(direct)
+        known = np.hstack([predictor.features(index, sources) for index in range(5)]) if encoded_beforehand else None
+        cases = CasesToRoute(list(map(str, range(50))), nothing, everything, everything, nothing, read, known)
+        return Loop(predictor, policy).run(cases)
+
+    for encoded_beforehand in (False, True):  # as in service, and as in calibration
+        clean = route(sources, encoded_beforehand)
+        unbought = ~to_masks(clean.observed, 5)
+        assert unbought.any(axis=1).all()
+        assert not (reads & unbought).any()
+        hidden = {name: np.where(unbought[:, [i]], np.nan, sources[name]) for i, name in enumerate(sources)}
+        spoilt = route(hidden, encoded_beforehand)
+        np.testing.assert_array_equal(spoilt.groups, clean.groups)
+        np.testing.assert_array_equal(spoilt.probabilities, clean.probabilities)
 
 
 def test_nan_in_a_bought_source_stops_the_case_with_no_prediction():
     world = World.random(STAGED)
     embeddings, *rest = world.cases(4)
     embeddings[2] = torch.nan
-    routes = world.engine().route(make_policy("buy_everything", STAGED), embeddings, *rest)
-    assert routes.probabilities.isnan().all(dim=1).tolist() == [False, False, True, False]
+    routes = world.route(make_policy("buy_everything", STAGED), (embeddings, *rest))
+    assert np.isnan(routes.probabilities).all(axis=1).tolist() == [False, False, True, False]
     assert [len(route) for route in groups_of(routes)] == [5, 5, 1, 5]
 
 
@@ -143,32 +153,32 @@ def test_running_out_of_memory_shrinks_the_chunks_and_keeps_the_routes():
                 raise torch.OutOfMemoryError
             return world.completion.complete(embeddings, observed, noise)
 
-    cramped = World(STAGED, world.reference, Cramped(), world.bank).engine().route(policy, *cases)
+    cramped = World(STAGED, world.reference, Cramped(), world.bank).route(policy, cases)
     assert refused
-    assert torch.equal(cramped.groups, world.engine().route(policy, *cases).groups)
+    assert np.array_equal(cramped.groups, world.route(policy, cases).groups)
 
 
 def test_sixty_two_sources_route_without_enumerating_patterns():
     task = make_task([1] * 62)
     world = World.random(task)
-    routes = world.engine().route(make_policy("buy_everything", task), *world.cases(2))
-    assert routes.terminal.tolist() == [2**62 - 1] * 2
+    routes = world.route(make_policy("buy_everything", task), world.cases(2))
+    assert routes.observed.tolist() == [2**62 - 1] * 2
 
 
 def test_budget_admits_costs_that_sum_to_it_on_paper():
     task = make_task([0.1, 0.2])
     world = World.random(task)
     assert (
-        world.engine().route(make_policy("buy_everything", task, budget=0.3), *world.cases(1)).terminal == 3
+        world.route(make_policy("buy_everything", task, budget=0.3), world.cases(1)).observed == 3
     )
 
 
 def test_autocast_does_not_reach_routing():
     world, policy = World.random(STAGED, 1), make_policy("greedy", STAGED)
-    cases, engine = world.cases(10), world.engine()
+    cases = world.cases(10)
     with torch.autocast("cpu"):
-        inside = engine.route(policy, *cases)
-    assert torch.equal(inside.probabilities, engine.route(policy, *cases).probabilities)
+        inside = world.route(policy, cases)
+    np.testing.assert_array_equal(inside.probabilities, world.route(policy, cases).probabilities)
 
 
 @pytest.mark.parametrize("name", PLAIN_POLICIES)
@@ -190,10 +200,8 @@ def test_noise_bank_is_seeded_antithetic_and_nearly_standard():
 def test_gpu_gives_the_cpu_routes_apart_from_near_ties(name):
     world, policy, device = World.random(STAGED, 1), make_policy(name, STAGED), torch.device("cuda")
     cases = world.cases(2000, masked=True)
-    expected = world.engine().route(policy, *cases)
-    predictor = CompletingPredictor(
-        world.reference.to(device), world.completion.to(device), world.bank.to(device)
-    )
-    routes = Engine(STAGED, predictor).route(policy, *(part.to(device) for part in cases))
-    assert routes.groups.is_cuda
-    assert (routes.groups.cpu() != expected.groups).any(dim=1).double().mean() < 0.005
+    expected = world.route(policy, cases)
+    world.reference.to(device), world.completion.to(device)
+    loop = Loop(world.predictor(device=device), policy)
+    assert loop.predictor.as_embeddings(cases[0].flatten(1).numpy()).is_cuda
+    assert (loop.run(to_route(*cases)).groups != expected.groups).any(axis=1).mean() < 0.005
