@@ -29,11 +29,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 CHECKOUT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(CHECKOUT))
 
-from routecert.acquire.engine import Engine, case_keys  # noqa: E402
+from routecert.acquire.loop import Loop  # noqa: E402
 from routecert.acquire.policies.gain import LookAhead  # noqa: E402
-from routecert.acquire.predictor import CompletingPredictor  # noqa: E402
 from routecert.networks.precision import full_precision  # noqa: E402
-from tests.acquire.worlds import World, groups_of, make_task  # noqa: E402
+from tests.acquire.worlds import World, groups_of, make_task, to_route  # noqa: E402
 
 aten = torch.ops.aten
 MATMULS = {aten.mm: torch.mm, aten.addmm: torch.mm, aten.bmm: torch.bmm, aten.baddbmm: torch.bmm}
@@ -97,19 +96,17 @@ def measure(
     start = time.perf_counter()
     expected = world.oracle_routes(policy, few, track_ties=False)
     oracle = (time.perf_counter() - start) / len(expected)
-    predictor = CompletingPredictor(
-        world.reference.to(device), world.completion.to(device), world.bank.to(device)
-    )
-    engine, cases = Engine(world.task, predictor), tuple(part.to(device) for part in cases)
+    world.reference.to(device), world.completion.to(device)
+    loop, block = Loop(world.predictor(device=device), policy), to_route(*cases)
     with MatmulLog() as log:
-        routes = engine.route(policy, *cases)
+        routes = loop.run(block)
     # Alternating keeps a change in the machine's load out of the ratio.
     pairs = [
-        (seconds(lambda: engine.route(policy, *cases), device), replay(log, device)) for _ in range(repeats)
+        (seconds(lambda: loop.run(block), device), replay(log, device)) for _ in range(repeats)
     ]
     fast, limit = (statistics.median(times) / len(cases[0]) for times in zip(*pairs, strict=True))
     same = [got == want.groups for got, want in zip(groups_of(routes), expected, strict=False)]
-    rounds = float((routes.groups != 0).sum(dim=1).double().mean()) + 1
+    rounds = float((routes.groups != 0).sum(axis=1).mean()) + 1
     return {
         "oracle": 1e3 * oracle,
         "engine": 1e3 * fast,
@@ -131,10 +128,10 @@ def default_benchmark(run_dir: Path, device: torch.device, n_cases: int) -> dict
         subprocess.run(fit, check=True, stdout=sys.stderr)
     print_speeds(run_dir, n_rows=20 * n_cases // 3)
     pipeline = Configuration("test", [f"--run_dir={run_dir}"]).pipeline()
-    predictor = router_of(pipeline, pipeline.policy).engine.predictor
+    predictor = router_of(pipeline, pipeline.policy).models
     world = World(pipeline.data.task, predictor.reference, predictor.completion, predictor.bank)
     held = embed(world.reference, world.task, pipeline.data.loader("calibration"), torch.device("cpu"))
-    whole = held.embeddings, held.start, held.available, case_keys(held.case_id, 0)
+    whole = held.embeddings, held.start, held.available, torch.arange(len(held))
     cases = tuple(part[:n_cases] for part in whole)
     policy = LookAhead(tolerance=pipeline.policy.tolerance)
     print(
@@ -142,17 +139,14 @@ def default_benchmark(run_dir: Path, device: torch.device, n_cases: int) -> dict
         f"K = {pipeline.policy.completions}, {len(cases[0])} cases"
     )
     print(f"{world.reference.shape}\n{world.completion.shape}\n{device}, {torch.get_num_threads()} threads")
-    cpu = world.engine()
-    singly = (
-        partial(cpu.route, policy, *(part[i : i + 1] for part in cases)) for i in range(min(n_cases, 200))
-    )
-    alone = [seconds(route, cpu.device) for route in singly]
-    on_cpu = cpu.route(policy, *cases).groups
+    cpu = Loop(world.predictor(), policy)
+    singly = (to_route(*(part[i : i + 1] for part in cases)) for i in range(min(n_cases, 200)))
+    alone = [seconds(partial(cpu.run, case), torch.device("cpu")) for case in singly]
+    on_cpu = cpu.run(to_route(*cases)).groups
     result = measure(world, cases, policy, device, n_oracle=200, repeats=11)
     if device.type == "cuda":
-        moved = World(world.task, world.reference, world.completion, world.bank.to(device)).engine()
-        differ = (moved.route(policy, *(part.to(device) for part in cases)).groups.cpu() != on_cpu).any(dim=1)
-        print(f"Routes that differ from the CPU's: {differ.double().mean():.3%}")
+        differ = (world.route(policy, cases, device=device).groups != on_cpu).any(axis=1)
+        print(f"Routes that differ from the CPU's: {differ.mean():.3%}")
     singly_ms, rate = 1e3 * statistics.fmean(alone), result["flops"] / result["engine"] / 1e6
     print(
         f"From embeddings: {result['engine']:.4f} ms per case, {singly_ms / result['engine']:.0f} times as "
@@ -169,19 +163,18 @@ def planned(run_dir: Path, device: torch.device) -> None:
     """The planner against look-ahead, on the same cases and in turns."""
     from benchmarks.finished import router_of
     from routecert.acquire import PolicyOptions
+    from routecert.acquire.tuning import unguarded
     from routecert.cli.configuration import Configuration
-    from routecert.networks.embedding import embed
 
     pipeline = Configuration("test", [f"--run_dir={run_dir}"]).pipeline()
     router, routing = router_of(pipeline, pipeline.policy), []
     fitted = router.tune(
         pipeline.certification, [pipeline.policy, PolicyOptions("planner", max_mean_cost=4.3)]
     )
-    held = embed(router.reference, pipeline.data.task, pipeline.data.loader("calibration"), device)
-    for _, policy in fitted:
-        engine = router.engine.for_policy(policy)
-        inputs = engine.predictor.inputs(held.embeddings, held.values)
-        routing.append(partial(engine.route, policy, inputs, held.start, held.available, held.label * 0))
+    held = router.encoded("calibration")
+    for _, policy, _ in fitted:
+        predictor = policy.predictor(pipeline.data.task, router.models)
+        routing.append(partial(Loop(predictor, policy).run, unguarded(held, predictor)))
     turns = [[seconds(route, device) for route in routing] for _ in range(11)]
     ahead, plan = (1e3 * statistics.median(times) / len(held) for times in zip(*turns, strict=True))
     print(f"Look-ahead {ahead:.4f}, planner {plan:.4f} ms per case: {ahead / plan:.1f} times as fast.")
@@ -199,7 +192,7 @@ def sweep_row(n_sources: int, n: int, versions: int, draws: int, device_name: st
     cases, policy = world.cases(n), LookAhead(tolerance=0.2, budget=6)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     if device.type == "cpu":
-        world.engine().route(policy, *cases)
+        world.route(policy, cases)
     peak = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
     result = measure(world, cases, policy, device, n_oracle=60 // n_sources + 1, repeats=1 if n > 2000 else 3)
     if device.type == "cuda":

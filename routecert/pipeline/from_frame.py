@@ -50,7 +50,8 @@ def fit(
         frame: A row per case, or arrays by name whose first axis is the case. Text columns are categories.
         label: The column of the class.
         sources: Each with its `name`, `columns`, `cost`, `requires` and `mandatory`, or just a column's name.
-        model: A scikit-learn classifier, which is cloned for each pattern of the menu.
+        model: A scikit-learn classifier, which is cloned for each pattern of the menu. Or a ready
+            model, such as a `FrozenEstimator`, which has never seen these cases and is used as it is.
         encoders: Your own, by source name.
         run_dir: The run folder. The default lies under runs/, and is named after the data and the models.
         seed: Seeds training.
@@ -61,7 +62,8 @@ def fit(
     described = _described(cases, label, sources, groups["data"])
     parts: dict[str, Any] = {
         "reference": ReferenceModule(encoders=dict(encoders) if encoders else None),
-        "policy": PolicyOptions(**groups["policy"]).with_model(model),
+        "policy": PolicyOptions(**groups["policy"]),
+        "model": model,
         "certification": CertificationOptions(**groups["certification"]),
     }
     name, copy = _as_file(cases, OwnData(**described).layout.spelt_as_in(cases.header).columns)

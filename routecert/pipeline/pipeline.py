@@ -11,7 +11,7 @@ from lightning import Trainer
 
 from routecert.acquire.options import POLICY_NAMES, PolicyOptions
 from routecert.acquire.policies.base import Policy
-from routecert.acquire.translation import across_budgets, options_of
+from routecert.acquire.translation import across_budgets, options_of, refuse_unused
 from routecert.callbacks import CertificationCallback
 from routecert.certify import Certificate, CertificationOptions, Certifier
 from routecert.certify.translation import certification_of
@@ -211,6 +211,8 @@ class Pipeline:
         work, stages, fitting = self._work, self._stages, command == "fit"
         stages.find(work, fitting=fitting)
         stages.need_completions(policies)
+        if fitting and not work.is_trained:
+            refuse_unused(self.policy)
         work.trainer(None)
         work.read_data()
         self._check_options(policies)

@@ -135,9 +135,10 @@ def test_aims_trade_answers_for_cost(split_seed):
     family = router.route(fitted, ["tuning", "calibration", "evaluation"])
     free, share, cheap, nothing = (certify([cases], LABEL).evaluation for cases in family)
     assert free["answered_fraction"] > 0.95
-    assert share["answered_fraction"] == pytest.approx(0.8, abs=0.1)
+    assert fitted[1].policy.forecast[1] == pytest.approx(0.8, abs=0.03)
+    assert 0.75 < share["answered_fraction"] < min(0.9, free["answered_fraction"])
     assert 0 == nothing["mean_cost"] < 1 == cheap["mean_cost"] < share["mean_cost"] < free["mean_cost"]
-    assert fitted[0][1].forecast[0] < 4  # both gauges cost 5
+    assert max(free["mean_cost"], fitted[0].policy.forecast[0]) < 4  # both gauges cost 5
     costs, shares = zip(*fitted[1][1].frontier, strict=True)
     assert len(costs) >= 3
     assert (costs, shares) == (tuple(sorted(costs)), tuple(sorted(shares)))

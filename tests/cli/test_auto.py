@@ -4,7 +4,7 @@ import json
 
 import torch
 
-from routecert.networks.weights import hash_tensors
+from routecert.store.weights import hash_weights
 from tests.runs import certificate_of, succeed
 
 TINY = [f"--data.sizes={json.dumps({'reference': 300, 'completion': 100, 'tuning': 60, 'calibration': 200})}"]
@@ -24,13 +24,12 @@ def test_few_optimiser_steps_are_reported_or_made_up(tmp_path, capsys):
 
 def test_auto_plans_on_a_finished_run_without_training_it_again(run, capsys):
     def trained():
-        return hash_tensors(torch.load(run / "checkpoints/reference/model.ckpt")["state_dict"])
+        return hash_weights(torch.load(run / "checkpoints/reference/model.ckpt")["state_dict"])
 
     before, look_ahead = trained(), certificate_of(run)["evaluation"]
     succeed("certify", run, "--config=auto", f"--policy.max_mean_cost={look_ahead['mean_cost']}")
     planned, text = certificate_of(run)["evaluation"], capsys.readouterr().out
-    # A plan from a few hundred cases, judged on 301, varies by several points with the training seed.
-    assert planned["answered_fraction"] >= look_ahead["answered_fraction"] - 0.06
+    assert planned["answered_fraction"] >= look_ahead["answered_fraction"] - 0.03  # of 301 cases
     assert planned["mean_cost"] <= 1.05 * look_ahead["mean_cost"]
     assert trained() == before
     assert "Training" not in text
