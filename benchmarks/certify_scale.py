@@ -26,7 +26,7 @@ def seconds(n):
     times = []
     for _ in range(3):
         start = time.process_time()
-        certificate = certify([cases], CertificationOptions(scope="simultaneous"))
+        certificate = certify([cases], CertificationOptions())
         times.append(time.process_time() - start)
     n_certified = sum(entry.status == "certified" for entry in certificate.patterns)
     print(f"{n:,} cases: {min(times):.2f} s of CPU, and {n_certified} patterns certified.")

@@ -133,15 +133,58 @@ def audit_of_the_overall_error(policies, draw, options):
     return replace(deployed, answers=deployed.answers & (ALPHA + overall <= GAMMA))
 
 
-def method(name, deploy=None, cheats=False, **options):
-    return Method(
-        name, CertificationOptions(alpha=ALPHA, delta=DELTA, **options), deploy or certifier(), cheats
+def delta_to_the_closest_call(policies, draw, options):
+    """Gives all of δ to the pattern that only just passes, which takes its outcomes and not just its count."""
+    cases = draw.only("calibration").under(policies.blind)
+    wrong, chances = cases.prediction != cases.reference, {}
+    for pattern in policies.world.patterns:
+        here = cases.terminal == pattern
+        chances[cases.task.pattern_name(pattern)] = float(p_value(wrong[here].sum(), here.sum(), ALPHA))
+    closest = max(chances, key=lambda name: chances[name] * (chances[name] <= DELTA))
+    return certifier()(policies, draw, replace(options, patterns=[closest]))
+
+
+def each_pattern_with_all_of_delta(policies, draw, options):
+    return certifier()(policies, draw, replace(options, scope="pointwise"))
+
+
+def planned(policies, draw, options):
+    """The guide cases are planning cases, each twice, as a planner's simulated routes may be."""
+    guides = np.flatnonzero(draw.role == "tuning")
+    rows = np.concatenate([guides, guides, np.flatnonzero(draw.role == "calibration")])
+    cases = draw.under(policies.blind).take(rows)
+    certificate = certify(
+        [replace(cases, role=np.where(cases.role == "tuning", "planning", cases.role))], options
     )
+    return Deployed(policies.blind, certificate.answers(policies.blind))
 
 
+def default(name, deploy=None, cheats=False, **options):
+    """Today's defaults. The worlds put their risks on the edge against the reference model."""
+    options = CertificationOptions(**{"alpha": ALPHA, "delta": DELTA, "target": "reference"} | options)
+    return Method(name, options, deploy or certifier(), cheats)
+
+
+def method(name, deploy=None, cheats=False, **options):
+    """Pointwise unless it says otherwise, and with shares of δ that the tuning cases fix."""
+    return default(name, deploy, cheats, **_FIXED_SHARES | options)
+
+
+_FIXED_SHARES = {"scope": "pointwise", "shares_from": "tuning", "delta_shares": "equal"}
+_FIXED_SHARES |= {"confidence_weight": 0, "per_unit": None}
+_CAPS = {"target": "label", "class_alpha": {"sick": 0.2}, "miss_cap": {"sick": 0.2}}
 _AUDIT = {"audit_cap": GAMMA, "audit_delta": AUDIT_DELTA}
 _ALL = {"scope": "simultaneous"}
 METHODS = (
+    default("Default"),
+    default("Default, no tuning cases", certifier(roles=("calibration",))),
+    default("Default, planning cases", planned),
+    default("Default, equal shares, split", delta_shares="equal", test="split"),
+    default("Default, true label, caps by class and on misses", **_CAPS),
+    default("Default, family", certifier("rivals"), family="simultaneous"),
+    default("Default, select then certify", certifier("stops"), family="select"),
+    default("δ shared by the outcomes", delta_to_the_closest_call, cheats=True),
+    default("Each pattern with all of δ", each_pattern_with_all_of_delta, cheats=True),
     method("Risk, pointwise"),
     method("Risk, simultaneous", **_ALL),
     method("Risk, no tuning cases", certifier(roles=("calibration",))),
@@ -150,12 +193,7 @@ METHODS = (
     method("Risk, split, simultaneous", test="split", **_ALL),
     method("Risk, coarsened", cells="n_missing"),
     method("Risk, audited", certifier(roles=("tuning", "calibration", "audit")), **_AUDIT),
-    method(
-        "Risk, true label, caps by class and on misses",
-        target="label",
-        class_alpha={"sick": 0.2},
-        miss_cap={"sick": 0.2},
-    ),
+    method("Risk, true label, caps by class and on misses", **_CAPS),
     method("Cov", kind="cov"),
     method("Cov, α·a_min", kind="cov", a_min=0.5),
     method("Family, simultaneous", certifier("rivals"), family="simultaneous"),

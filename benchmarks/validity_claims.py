@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ from routecert.certify import CertificationOptions, certify, certify_table
 ALPHA = DELTA = 0.1
 BILL_DELTA = 0.05
 FALSE_ALARM = 1e-4
-BASE = CertificationOptions(alpha=ALPHA, delta=DELTA, target="label")
+BASE = CertificationOptions(alpha=ALPHA, delta=DELTA, scope="pointwise", per_unit=None, bill_delta=None)
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def at_prevalence(rng, stated):
     return verdict(TWO_CLASSES, certificate, np.array([0.6, 0.4]))
 
 
-def sorted_rows(rng, n_confidences, rules=2, n=274, **options):
+def sorted_rows(rng, n_confidences, by_position=False, n=274, **options):
     """No tuning cases, and the errors come last. Every cutoff has a risk of 0.101."""
     cases = SINGLES.draw(rng, calibration=n)
     confidence = 0.99 - 0.4 * rng.integers(n_confidences, size=n) / n_confidences
@@ -108,11 +109,15 @@ def sorted_rows(rng, n_confidences, rules=2, n=274, **options):
     cases = replace(cases, probabilities=np.stack([1 - sick, sick], axis=1))
     cases = cases.take(np.argsort(cases.prediction != cases.label, kind="stable"))
     names = np.arange(n).astype(str)
-    certificate = certify([replace(cases, case_id=names, unit=names)], replace(BASE, **options), rules=rules)
+    cases = replace(cases, case_id=names, unit=names)
+    if by_position:  # one fixed permutation, which happens to put few of the last rows in the test
+        guides = np.random.RandomState(np.random.PCG64([0, 1])).permutation(n)[: round(0.3 * n)]
+        cases = replace(cases, role=np.where(np.isin(np.arange(n), guides), "tuning", cases.role))
+    certificate = certify([cases], replace(BASE, **options))
     return [certificate.calibration["answered_fraction"] > 0], certificate.calibration["answered_fraction"]
 
 
-def sharing_delta(rng, risk, **options):
+def sharing_delta(rng, risk, guided=True, **options):
     """500 cases over 8 patterns, each 0.6 times as frequent as the last. `risk` is of a case at u."""
     masses = 0.6 ** np.arange(8) / (0.6 ** np.arange(8)).sum()
 
@@ -124,7 +129,7 @@ def sharing_delta(rng, risk, **options):
             "correct": rng.random(500) > risk(u),
         }
 
-    certificate = certify_table(**table(), tuning=table(), scope="simultaneous", **options)
+    certificate = certify_table(**table(), tuning=table() if guided else None, **options)
     shares = np.array([max(1 - certificate.cutoff(str(pattern)), 0) for pattern in range(8)])
     false = [risk(np.linspace(0, share, 200)).mean() > ALPHA for share in shares if share]
     return [any(false)], masses @ shares
@@ -154,6 +159,8 @@ CHECKS = (
             "all": {"per_unit": "all"},
             "all, no tuning units": {"per_unit": "all", "n_tuning": 0},
             "auto": {"per_unit": "auto"},
+            "default": {"per_unit": "auto", "scope": "simultaneous"},
+            "all at once, no tuning units": {"per_unit": "all", "scope": "simultaneous", "n_tuning": 0},
         }.items()
     ),
     *(
@@ -172,8 +179,12 @@ CHECKS = (
     ),
     Check("24% sick, then 40%", "stated prevalence", partial(at_prevalence, stated=True)),
     Check("24% sick, then 40%", "prevalence ignored", partial(at_prevalence, stated=False), cheats=True),
+    Check("8 patterns on the edge", "default", partial(sharing_delta, risk=_flat_risk)),
+    Check("8 patterns on the edge", "no tuning table", partial(sharing_delta, risk=_flat_risk, guided=False)),
     Check(
-        "8 patterns on the edge", "δ by size", partial(sharing_delta, risk=_flat_risk, delta_shares="by_size")
+        "8 patterns on the edge",
+        "δ by the tuning counts",
+        partial(sharing_delta, risk=_flat_risk, shares_from="tuning"),
     ),
     *(
         Check(
@@ -187,7 +198,7 @@ CHECKS = (
     Check(
         "sorted, 3 confidences",
         "split by position",
-        partial(sorted_rows, n_confidences=3, rules=1, test="split"),
+        partial(sorted_rows, n_confidences=3, by_position=True),
         cheats=True,
     ),
 )
@@ -203,9 +214,11 @@ def print_power(repeats):
             )
             shares = [f"{Check(world.name, '', draw).run(repeats)[1]:.1%}" for draw in draws]
             print(f"| {world.name} | {n_units} | {n_tuning} |", " | ".join(shares), "|", flush=True)
-    for shares in ("equal", "by_size"):
-        draw = partial(sharing_delta, risk=lambda u: 0.001 + 0.495 * u**3.25, delta_shares=shares)
-        print(f"delta_shares {shares}: {Check('', shares, draw).run(repeats)[1]:.1%} answered")
+    for guided, origin, shares in product((True, False), ("tuning", "calibration"), ("equal", "by_size")):
+        if guided or origin == "calibration":
+            options = {"guided": guided, "shares_from": origin, "delta_shares": shares}
+            draw = partial(sharing_delta, risk=lambda u: 0.001 + 0.495 * u**3.25, **options)
+            print(f"{options}: {Check('', shares, draw).run(repeats)[1]:.1%} answered")
 
 
 def main():

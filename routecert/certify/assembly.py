@@ -19,7 +19,7 @@ from routecert.certify.procedures.claims import claim_by_guides, needs_guides
 from routecert.certify.sampling import at_prevalence, guide_units, strata, with_units
 from routecert.certify.translation import FAMILY_RULES, certifier_of, unit_certifier_of
 from routecert.errors import InputError
-from routecert.splits import ROUTED_ROLES, Population
+from routecert.splits import HELD_OUT_ROLES, ROUTED_ROLES, Population
 
 # For each role, its cases under each policy.
 Roles = Mapping[str, Sequence[Outcomes]]
@@ -139,7 +139,7 @@ def _per_unit(
 
         if prospect(unit_certifier_of(options)) > prospect(certifier_of(options)):
             return "all"
-    return "one" if any(cases[0].n_units < len(cases[0]) for cases in roles.values()) else None
+    return "one" if any(roles[role][0].n_units < len(roles[role][0]) for role in HELD_OUT_ROLES) else None
 
 
 def _as_tested(index: CellIndex, roles: Roles, one_per_unit: bool) -> Roles:

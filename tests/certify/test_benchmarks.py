@@ -20,10 +20,17 @@ def test_certifier_keeps_its_claim_while_answering(method):
     assert np.mean(result.answered[None]) > 0.1
 
 
+def test_default_claim_holds_where_three_patterns_of_four_are_on_the_edge():
+    names = ("Default", "Default, no tuning cases")
+    for result in validity.run(EDGE, 150, [method for method in validity.METHODS if method.name in names]):
+        assert ("any", None) in result.claims
+        assert result.holds
+
+
 @pytest.mark.parametrize("method", [m for m in validity.METHODS if m.cheats], ids=lambda m: m.name)
 def test_harness_catches_the_cheat(method):
     # Gross violations show at once, and the others need more repeats.
-    assert any(not validity.run(EDGE, repeats, [method])[0].holds for repeats in (30, 300))
+    assert any(not validity.run(EDGE, repeats, [method])[0].holds for repeats in (30, 100, 300))
 
 
 def test_harness_catches_sets_that_cover_too_little():

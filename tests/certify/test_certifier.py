@@ -14,7 +14,8 @@ from tests.certify.synthetic import TASK, random_cases, routed_cases
 EVERY_KIND = {
     "default": {},
     "split": {"test": "split"},
-    "simultaneous": {"scope": "simultaneous"},
+    "pointwise": {"scope": "pointwise"},
+    "fixed shares": {"shares_from": "tuning"},
     "cov": {"kind": "cov"},
     "cov a_min": {"kind": "cov", "a_min": 0.5},
     "by class": {"class_alpha": {"healthy": 0.05}, "miss_cap": {"sick": 0.05}},
@@ -26,6 +27,7 @@ EVERY_KIND = {
     "audited": {"audit_cap": 0.2},
     "kfold": {"family": "kfold"},
 }
+BY_TUNING = {"shares_from": "tuning", "delta_shares": "equal"}
 SIZES = {"tuning": 900, "calibration": 1500, "audit": 600, "evaluation": 300}
 
 
@@ -138,10 +140,10 @@ def test_undefined_figures_are_null():
     assert evaluation["selective_risk"] is evaluation["worst_pattern_risk"] is None
 
 
-def test_simultaneous_claim_takes_its_patterns_from_tuning_and_declines_the_rest():
+def test_shares_from_tuning_take_their_patterns_from_it_and_decline_the_rest():
     terminal = np.repeat([1, 3, 1, 3, 7], [100, 100, 29, 28, 200])
     cases = routed_cases([0.9] * 457, terminal=terminal, role=roles(tuning=200, calibration=257))
-    entries = certified(cases, scope="simultaneous").patterns
+    entries = certified(cases, **BY_TUNING).patterns
     assert [entry.status for entry in entries] == ["certified", "declined", "declined"]
     assert (entries[0].level, entries[1].n_missing) == (0.05, 1)
     assert "tuning" in entries[2].reason
@@ -160,7 +162,7 @@ def test_with_no_tuning_cases_delta_is_shared_among_all_possible_claims(options,
     cases = routed_cases(
         [0.9] * 200, prediction=np.arange(200) % 2, policy=PolicyRecord("p", answer_cutoff=0.5)
     )
-    assert certified(cases, scope="simultaneous", **options).patterns[0].level == 0.1 / ways
+    assert certified(cases, **BY_TUNING, **options).patterns[0].level == 0.1 / ways
 
 
 def test_coarse_cell_pools_thin_patterns_and_claims_nothing_for_each():
@@ -219,7 +221,7 @@ def test_cap_on_misses_holds_where_the_error_cap_alone_misses_most_of_the_sick()
     confidence = 1 - 0.3 * rng.random(len(role)) ** 3
     cases = routed_cases(confidence, rng.random(len(role)) > confidence, role=role)
     assert certified(cases, target="label").evaluation["answered_fraction"] == 1
-    certificate = certified(cases, target="label", miss_cap={"sick": 0.2})
+    certificate = certified(cases, scope="pointwise", miss_cap={"sick": 0.2})
     assert 0.1 < certificate.evaluation["missed"]["sick"] <= 0.2
     assert certificate.evaluation["answered_fraction"] > 0.5
     (miss,) = certificate.misses
@@ -283,12 +285,12 @@ FEW_UNITS = Population("these_units")
     [
         (edited("case_id", 11, "case10"), {}, "'case10' occurs twice"),
         (edited("case_id", 0, "case10", population=FEW_UNITS), {}, "occurs twice"),
-        (edited("unit", 11, "case10"), {}, "several cases in the calibration role"),
-        (edited("unit", 21, "case20"), {}, "several cases in the audit role"),
+        (edited("unit", 11, "case10"), {"per_unit": None}, "several cases in the calibration role"),
+        (edited("unit", 21, "case20"), {"per_unit": None}, "several cases in the audit role"),
         (edited("unit", 0, "case19"), {}, "both the tuning and the calibration"),
         (edited("unit", 0, "case19", population=FEW_UNITS), {}, "both the tuning and the calibration"),
         (edited("unit", 20, "case10"), {}, "both the calibration and the audit"),
-        (edited("reference", 10, NO_TARGET), {}, "certification.target to label"),
+        (edited("reference", 10, NO_TARGET), {"target": "reference"}, "certification.target to label"),
         (edited("label", 10, NO_TARGET), {"target": "label"}, "no label"),
         (edited("label", 10, NO_TARGET), {"miss_cap": {"sick": 0.1}}, "no label"),
         (edited("label", 20, NO_TARGET), {"audit_cap": 0.2}, "audit cases have no label"),
@@ -323,7 +325,6 @@ def test_repeated_units_are_allowed_for_those_units_only():
         {"family": "select", "max_cost": float("nan")},
         {"max_cost": 2},
         {"kind": "cov", "audit_cap": 0.2},
-        {"kind": "cov", "scope": "simultaneous"},
         {"a_min": 0.5},
         {"audit_cap": 0.1},
         {"audit_cap": 0.2, "target": "label"},

@@ -23,6 +23,8 @@ QUICK = {
     "all right or all wrong: all",
     "small units err: all",
     "large units err: auto",
+    "small units err: all at once, no tuning units",
+    "8 patterns on the edge: no tuning table",
     "small units cost more: bill",
     "on the edge: 4 looks, as declared",
     "24% sick, then 40%: stated prevalence",
@@ -65,7 +67,7 @@ def test_bet_is_the_product_over_units_of_their_mean_excess():
         units = np.arange(n_units).repeat(4).astype(str)
         cases = routed_cases([0.9] * len(units), terminal=[1, 3, 3, 3] * n_units, unit=units)
         cases = replace(cases, role=np.where(units.astype(int) < 10, "tuning", "calibration"))
-        return certified(cases, per_unit="all").patterns[0].status
+        return certified(cases, per_unit="all", scope="pointwise").patterns[0].status
 
     needed = int(np.ceil(np.log(10) / np.log(1 + 0.99 / 0.9 * 0.1 / 4)))
     assert (status(10 + needed - 1), status(10 + needed)) == ("declined", "certified")
@@ -92,9 +94,9 @@ def test_what_needs_independent_cases_refuses_all_and_gets_one_from_auto(options
     assert 100 < certificate.calibration["n_cases"] <= 200
 
 
-def test_repeated_units_are_refused_unless_per_unit_is_set():
+def test_repeated_units_are_refused_if_per_unit_is_null():
     with pytest.raises(InputError, match=r"set certification\.per_unit"):
-        certified(drawn(calibration=50))
+        certified(drawn(calibration=50), per_unit=None)
 
 
 def test_misses_audit_monitor_and_resplits_count_each_unit_once():
@@ -128,7 +130,7 @@ def test_ten_units_are_too_few_and_the_certificate_says_so(kind):
         assert "nothing is promised for another subject" in certificate.statement
 
 
-def test_rehearsal_draws_whole_units_and_takes_single_cases_too():
+def test_simulation_draws_whole_units_and_takes_single_cases_too():
     tuning, options = drawn(tuning=150), CertificationOptions(per_unit="all")
     assert simulate_certificate([tuning], options, 15, draws=3)["answered_fraction"] == 0
     assert simulate_certificate([tuning], options, 150, draws=3)["answered_fraction"] > 0.75
@@ -150,8 +152,8 @@ def test_bill_is_stated_in_the_sentence_and_stored():
         f"answered, at a mean cost of at most {np.ceil(100 * bill['cost_bound']) / 100:.2f};"
     ) in certificate.statement
     assert Certificate.from_json(certificate.to_json()).to_json() == certificate.to_json()
-    assert certified(cases).patterns == certificate.patterns
-    assert "bill" not in certified(cases).to_json()
+    unbilled = certified(cases, bill_delta=None)
+    assert (unbilled.patterns, unbilled.to_json()["bill"]) == (certificate.patterns, None)
 
 
 def test_bill_needs_no_labels_and_refuses_evaluation_cases_that_calibrated():
@@ -160,9 +162,14 @@ def test_bill_needs_no_labels_and_refuses_evaluation_cases_that_calibrated():
     assert certified(unlabelled, bill_delta=0.05).bill == certified(cases, bill_delta=0.05).bill
     with pytest.raises(InputError, match="both the calibration and the evaluation role"):
         certified(replace(cases, unit=np.append(cases.unit[:-1], cases.unit[1500])), bill_delta=0.05)
-    assert (
-        "no evaluation cases" in certified(cases.take(cases.role != "evaluation"), bill_delta=0.05).notes[0]
-    )
+
+
+def test_bill_leaves_out_what_cannot_be_bounded():
+    cases = random_cases()
+    assert certified(cases.take(cases.role != "evaluation")).bill is None
+    dearer_than_all_sources = certified(replace(cases, cost=cases.cost * 2)).bill
+    assert dearer_than_all_sources.cost_bound is None
+    assert dearer_than_all_sources.answered_bound > certified(cases).bill.answered_bound > 0.5
 
 
 def test_cost_bound_allows_for_a_rare_dear_case_that_the_sample_missed():
@@ -211,7 +218,7 @@ def test_impossible_prevalence_is_refused(prevalence, message):
 def test_delta_is_shared_by_the_tuning_counts_and_adds_up():
     tuning = {"pattern": ["a"] * 300 + ["b"] * 100, "confidence": [0.9] * 400, "correct": [1] * 400}
     columns = ["a"] * 100 + ["b"] * 300, [0.8] * 400, [1] * 400
-    certificate = certify_table(*columns, tuning=tuning, scope="simultaneous", delta_shares="by_size")
+    certificate = certify_table(*columns, tuning=tuning, shares_from="tuning")
     assert [entry.level for entry in certificate.patterns] == pytest.approx([0.075, 0.025])
 
 
@@ -234,16 +241,6 @@ def test_statement_gives_the_starts_the_availability_and_the_guard():
     assert "as available as in calibration, and that every case starts with nothing observed" in plain
     assert "each unit counts equally" in plain
     assert ("guard" in plain, "guard" in with_guard) == (False, True)
-
-
-def test_first_rules_keep_their_words():
-    cases = routed_cases([np.nan] * 30)
-    old, new = (certify([cases], CertificationOptions(), rules=rules) for rules in (1, 2))
-    assert old.notes == ["The model gave no finite confidence for 30 calibration cases. Such cases decline."]
-    assert old.patterns[0].reason == "the model gave no finite confidence for any of its cases"
-    assert ("assumes" in old.statement, "rules" in old.to_json()) == (False, False)
-    assert "guard" in new.notes[0]
-    assert "guard" in new.patterns[0].reason
 
 
 def test_absurd_sizes_are_refused_at_once():

@@ -40,7 +40,7 @@ def test_20_policies_over_8_patterns_need_71_answers_at_once_and_42_in_sequence(
     patterns = ["(none)", "a", "b", "c", "a+b", "a+c", "b+c", "a+b+c"]
     for n, status in ((needed - 1, "declined"), (needed, "certified")):
         members = [member(str(index), [1] * n) for index in range(20)]
-        entries = certified(members, family=family, patterns=patterns).patterns
+        entries = certified(members, family=family, patterns=patterns, shares_from="tuning").patterns
         assert next(entry.status for entry in entries if entry.pattern == "a") == status
 
 

@@ -65,22 +65,17 @@ def test_table_with_ties_and_no_units_gets_the_same_certificate_in_any_order():
 def test_with_one_confidence_no_seed_passes_more_errors_than_the_whole_sample_allows(options):
     """20 errors in 260 is the first count that the exact test of all the cases refuses."""
 
-    def n_passing(n_errors, rules):
+    def n_passing(n_errors):
         cases = routed_cases([0.9] * 260, np.arange(260) < n_errors)
-        tries = (
-            certify([cases], CertificationOptions(seed=seed, **options), rules=rules) for seed in range(20)
-        )
+        tries = (certify([cases], CertificationOptions(seed=seed, **options)) for seed in range(20))
         return sum(each.patterns[0].status == "certified" for each in tries)
 
-    assert n_passing(20, rules=2) == 0 < n_passing(20, rules=1)
-    assert n_passing(10, rules=2) >= 18
+    assert n_passing(20) == 0
+    assert n_passing(10) >= 18
 
 
-def test_sorted_rows_got_false_certificates_under_the_first_rules_and_get_few_now():
-    """At this size, the one permutation of the first rules put few of the last rows in the test."""
+def test_sorted_rows_get_few_false_certificates_and_would_get_many_if_divided_by_position():
+    def false_share(**options):
+        return np.mean([sorted_rows(np.random.default_rng(seed), 3, **options)[0] for seed in range(150)])
 
-    def false_share(rules):
-        draws = (np.random.default_rng(seed) for seed in range(150))
-        return np.mean([sorted_rows(rng, 3, rules, n=274, test="split")[0] for rng in draws])
-
-    assert false_share(2) < 0.1 < 0.15 < false_share(1)
+    assert false_share(test="split") < 0.1 < 0.15 < false_share(by_position=True)

@@ -29,7 +29,7 @@ def frame_of(cases):
     [
         {},
         {"test": "split"},
-        {"scope": "simultaneous"},
+        {"scope": "pointwise"},
         {"class_alpha": {"sick": 0.2}, "miss_cap": {"sick": 0.1}},
     ],
 )
@@ -56,14 +56,17 @@ def test_table_gets_the_verdicts_of_the_same_routed_cases(options):
         ({"pattern": pd.Series(["p"] * 29 + [None])}, "index 29: pattern"),
         ({"pattern": [], "confidence": [], "correct": []}, "at least one case"),
         ({"cost": [-1] * 30}, "cost is -1"),
-        ({"unit": [*UNITS[:29], "u3"]}, "index 29 repeats the unit 'u3' of calibration index 3"),
+        (
+            {"unit": [*UNITS[:29], "u3"], "per_unit": None},
+            "index 29 repeats the unit 'u3' of calibration index 3",
+        ),
         (
             {"unit": UNITS, "tuning": CLEAN | {"unit": ["u7"] + ["a longer name"] * 29}},
             "'u7' is in the tuning",
         ),
         ({"tuning": CLEAN}, "calibration cases again"),
         ({"tuning": {"pattern": ["p"]}}, "no 'confidence'"),
-        ({"scope": "simultaneous"}, "list the patterns"),
+        ({"shares_from": "tuning"}, "list the patterns"),
         ({"kind": "cov"}, "more than a table holds"),
         ({"class_alpha": {"MI": 0.1}}, "needs prediction"),
         ({"prediction": ["MI"] * 30, "label": ["ok"] * 30}, "contradicts"),
