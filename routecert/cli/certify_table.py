@@ -21,8 +21,9 @@ from routecert.run_folder import RunFolder
 _GUARANTEE = FieldsOf(
     CertificationOptions,
     (
-        *("alpha", "delta", "target", "scope", "delta_shares", "test", "per_unit", "confidence_weight"),
-        *("looks", "bill_delta", "cost_limit", "patterns", "class_alpha", "miss_cap", "prevalence", "seed"),
+        *("alpha", "delta", "target", "scope", "test", "delta_shares", "shares_from"),
+        *("per_unit", "confidence_weight", "seed"),
+        *("looks", "bill_delta", "cost_limit", "patterns", "class_alpha", "miss_cap", "prevalence"),
     ),
 )
 

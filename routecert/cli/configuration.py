@@ -98,7 +98,7 @@ class Configuration(LightningCLI):
     def _configs(self, first: argparse.Namespace) -> list[tuple[Path, str]]:
         """Each config that applies, with the argument that gives it to the parser. The last one wins."""
         paths = [find_config(name) for name in first.config]
-        configs = [(path, f"--config={path}") for path in paths]
+        configs = [(path, _config_argument(path)) for path in paths]
         if self.command == "fit" and paths:  # it describes a whole run, which inherits nothing
             return configs
         run_dir = self._folder or first.run_dir or _run_dir_in(paths)
@@ -106,7 +106,7 @@ class Configuration(LightningCLI):
             stored = read_config(path)
             if self.command != "fit":
                 stored["trainer"] = stored.get("trainer", {}) | ONE_DEVICE
-            return [(path, f"--config={yaml.safe_dump(stored, sort_keys=False)}"), *configs]
+            return [(path, _inline(stored)), *configs]
         if paths or first.data:
             return configs
         return [(path := find_config("default"), f"--config={path}")]
@@ -155,6 +155,19 @@ def _first_flags(args: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     for name in _PATHS:  # taken as typed, where YAML would read `1e3` as a number
         parser.add_argument(f"--{name}")
     return parser.parse_known_args(args)
+
+
+def _config_argument(path: Path) -> str:
+    """A config that a run or --print_config wrote states its format, and may need migrating."""
+    written = yaml.safe_load(path.read_bytes())
+    is_stored = isinstance(written, dict) and "format_version" in written
+    if is_stored and (migrated := read_config(path)) != written:
+        return _inline(migrated)
+    return f"--config={path}"
+
+
+def _inline(config: dict[str, Any]) -> str:
+    return f"--config={yaml.safe_dump(config, sort_keys=False)}"
 
 
 def _run_dir_in(paths: Sequence[Path]) -> str | None:

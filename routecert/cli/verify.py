@@ -5,7 +5,7 @@ from pathlib import Path
 from routecert.certify import Certificate
 from routecert.certify.records import count_tries
 from routecert.report.terminal import print_line, print_look, print_tries
-from routecert.store.verification import known_faults, locate, mismatches
+from routecert.store.verification import locate, mismatches
 
 _SHOWN = 20
 
@@ -35,10 +35,4 @@ def verify(path: Path) -> int:
     print_line(certificate.statement)
     print_look(certificate)
     print_tries(count_tries(run, certificate))
-    for fault in known_faults(run, path):
-        print_line(
-            f"Warning: it was issued under earlier rules, now known to be unsafe for it: {fault}. "
-            "Certify again before you rely on it.",
-            "yellow",
-        )
     return 0

@@ -74,6 +74,7 @@ def test_run_from_gpus_certifies_on_the_cpu(run, trained):
     assert certificate_of(run)["patterns"] == certificate_of(trained)["patterns"]
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_certificate_of_one_with_odd_counts(run, trained):
     shutil.rmtree(run / "routed")
     subprocess.run(

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from routecert.certify import load_run
 from routecert.run_folder import RunFolder
+from routecert.store.files import FORMAT_VERSION
 from tests.runs import PROGRAM, QUIET, SIZES, SMALL, certificate_of, refusal, reuse, routecert, succeed
 
 
@@ -31,7 +32,7 @@ def test_fit_certifies_every_held_out_case_once(trained):
 def test_checkpoints_load_without_pickle_and_models_saw_disjoint_units(trained):
     stored = {path: torch.load(path, weights_only=True) for path in trained.glob("checkpoints/*/*.ckpt")}
     assert len(stored) == 4
-    assert all(checkpoint["format_version"] == 1 for checkpoint in stored.values())
+    assert all(checkpoint["format_version"] == FORMAT_VERSION for checkpoint in stored.values())
     reference, completion = (
         stored[trained / f"checkpoints/{s}/model.ckpt"]["routecert"] for s in ("reference", "completion")
     )
@@ -71,8 +72,8 @@ def test_diffusion_replaces_the_vae_on_a_reused_reference(trained, tmp_path):
     new = succeed(
         "fit",
         tmp_path,
-        "--config=diffusion",
         *SMALL,
+        "--config=diffusion",
         reuse(trained)[0],
         "--completion.steps=2",
         "--policy.hypotheticals=2",
@@ -165,6 +166,7 @@ def test_two_commands_cannot_share_a_run(run, capsys):
         assert "Another command" in refusal(capsys, "fit", "--run_dir", run)
 
 
+@pytest.mark.slow
 def test_two_processes_train_both_models_and_count_each_case_once(tmp_path):
     args = [*SMALL, *QUIET, "--trainer.max_epochs=2", "--trainer.devices=2"]
     subprocess.run([*PROGRAM, "fit", "--run_dir", tmp_path, *args], check=True, timeout=600)

@@ -23,7 +23,7 @@ from routecert.store import files
 from tests.runs import PROGRAM, QUIET, SIZES, SMALL, certificate_of, refusal, routecert, succeed
 
 TINY_SIZES = {"reference": 256, "completion": 64, "tuning": 60, "calibration": 60, "evaluation": 30}
-TINY = [f"--data.sizes={json.dumps(TINY_SIZES)}", "--trainer.max_epochs=3", "--data.batch_size=64"]
+TINY = [*SMALL, f"--data.sizes={json.dumps(TINY_SIZES)}", "--trainer.max_epochs=3"]
 EARLY = {
     "class_path": "lightning.pytorch.callbacks.EarlyStopping",
     "init_args": {"monitor": "reference/tuning_loss", "patience": 1, "min_delta": 100.0},

@@ -13,7 +13,7 @@ from routecert.networks.embedding import encode_present
 from tests.conftest import CHECKOUT
 from tests.runs import SIZES
 
-RELEASED = CHECKOUT / "tests/release/format1"
+RELEASED = CHECKOUT / "tests/release"
 
 
 def assert_holds_the_weights(module, path):
@@ -59,10 +59,10 @@ def test_checkpoint_of_the_other_stage_is_refused(trained):
         ReferenceModule.load_from_checkpoint(trained / "checkpoints/completion/model.ckpt")
 
 
-@pytest.mark.parametrize("run", ["risk", "diffusion", "own_data", "stopped"])
+@pytest.mark.parametrize("run", ["format1/risk", "format1/diffusion", "format1/own_data", "format1/stopped"])
 def test_released_checkpoints_load_within_their_run_folder(tmp_path, run):
     shutil.unpack_archive(RELEASED / f"{run}.zip", tmp_path)
-    kinds = {"reference": ReferenceModule, "completion": DiffusionModule if run == "diffusion" else VAEModule}
+    kinds = {"reference": ReferenceModule, "completion": DiffusionModule if "diffusion" in run else VAEModule}
     paths = list(tmp_path.glob("**/checkpoints/*/*.ckpt"))
     assert {path.parent.name for path in paths} == set(kinds)
     for path in paths:

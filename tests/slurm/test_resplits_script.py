@@ -18,6 +18,7 @@ from tests.conftest import CHECKOUT
 from tests.runs import certificate_of, succeed
 from tests.study.runs import seed_run
 
+pytestmark = pytest.mark.slow
 AWKWARD = 'it\'s "a" $(touch injected) folder'
 
 
@@ -184,6 +185,7 @@ def write_own_data(folder):
     sources = [{"name": "<b>x</b>", "columns": ["u"]}, {"name": "=1+1", "columns": ["v"]}]
     config = {
         "data": {"class_path": "OwnData", "init_args": {"file": "cases.csv", "sources": sources}},
+        "policy": {"name": "look_ahead"},
         "trainer": {"max_epochs": 4, "accelerator": "cpu"},
         "reference_trainer": {"callbacks": [{"class_path": "tests.slurm.pause.PauseFirstAttempt"}]},
         "wandb": {"mode": "disabled"},
