@@ -1,3 +1,5 @@
-# Overlay: complete missing sources with a diffusion model in place of the VAE.
+# Overlay: look ahead with a diffusion model in place of the VAE.
 completion:
   class_path: DiffusionModule
+policy:
+  name: look_ahead

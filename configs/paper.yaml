@@ -9,3 +9,8 @@ certification:
   target: reference
   scope: pointwise
   test: split
+  delta_shares: equal
+  shares_from: tuning
+  per_unit: null
+  bill_delta: null
+  confidence_weight: 0

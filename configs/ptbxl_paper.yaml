@@ -26,5 +26,11 @@ policy:
   min_answered: null
 certification:
   target: label
+  scope: pointwise
   test: split
+  delta_shares: equal
+  shares_from: tuning
+  per_unit: null
+  bill_delta: null
+  confidence_weight: 0
   class_alpha: {}
