@@ -54,13 +54,6 @@ def _card(request):
     yield
 
 
-@pytest.fixture
-def brief_planning(monkeypatch):
-    """For tests of how parts join: a policy's own networks take 20 steps, and not hundreds."""
-    monkeypatch.setattr("routecert.acquire.policies.learned_greedy._STEPS", 20)
-    monkeypatch.setattr("routecert.acquire.planning.heads.steps_for", lambda *_: 20)
-
-
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real data sets, which the repository does not hold."""

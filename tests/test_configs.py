@@ -63,7 +63,7 @@ def fit(configs, write, tmp_path):
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
-def test_shipped_config_runs_end_to_end(config, tmp_path, brief_planning):
+def test_shipped_config_runs_end_to_end(config, tmp_path):
     """An overlay runs over the benchmark that starts its name, and otherwise over the default one."""
     bases = [base for base in CONFIGS if config.stem.startswith(f"{base.stem}_")]
     if config.stem == "auto":  # for any data, and its search is far shorter over three sources

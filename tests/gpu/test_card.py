@@ -27,9 +27,7 @@ only_pretend = pytest.mark.skipif(torch.cuda.is_available(), reason="a real card
 
 
 @pytest.mark.gpu
-def test_mixed_precision_run_takes_every_policy_and_certifies_again_on_the_cpu(
-    tmp_path, capsys, brief_planning
-):
+def test_mixed_precision_run_takes_every_policy_and_certifies_again_on_the_cpu(tmp_path, capsys):
     three_sources = ["--config=mosei", f"--data.data_dir={tiny.mosei_mmsa(tmp_path / 'data')}"]
     succeed("fit", tmp_path, *three_sources, *ON_GPU, "--trainer.max_epochs=2")
     assert f"Device: {torch.cuda.get_device_name()} (cuda:0)" in capsys.readouterr().out

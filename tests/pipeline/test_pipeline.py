@@ -117,7 +117,7 @@ def test_script_that_reuses_both_checkpoints_of_such_a_run_still_works(
     assert certificate_of(tmp_path)["provenance"]["models"] == certificate_of(trained)["provenance"]["models"]
 
 
-def test_completion_may_be_none_only_where_none_is_needed(tmp_path, brief_planning):
+def test_completion_may_be_none_only_where_none_is_needed(tmp_path):
     # Two sources, as the planner's search over more would take most of the time.
     parts = {"data": Pumps(n_pumps=500), "trainer": TRAINER, "completion": None, "run_dir": tmp_path / "run"}
     for policy, cause in [
