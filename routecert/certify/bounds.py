@@ -6,8 +6,8 @@ from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
+import scipy  # its submodules load on first use, which spares `predict` their import
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
 MAX_CASES = 10**9
 
@@ -18,13 +18,13 @@ def upper_bound(n_errors: int, n: int, level: float) -> float:
     >>> round(upper_bound(0, 22, 0.1), 4)
     0.0994
     """
-    return 1.0 if n_errors >= n else float(special.betainccinv(n_errors + 1, n - n_errors, level))
+    return 1.0 if n_errors >= n else float(scipy.special.betainccinv(n_errors + 1, n - n_errors, level))
 
 
 def p_value(n_errors: ArrayLike, n: ArrayLike, alpha: float | NDArray[np.float64]) -> NDArray[np.float64]:
     """The chance of so few errors at a rate of α. It is at most a level where that level's bound is ≤ α."""
     k, total = np.asarray(n_errors), np.asarray(n)
-    tail = special.betainc(np.maximum(total - k, 1e-9), k + 1, 1 - alpha)
+    tail = scipy.special.betainc(np.maximum(total - k, 1e-9), k + 1, 1 - alpha)
     return np.where(k >= total, 1.0, tail)
 
 
@@ -71,7 +71,7 @@ def cases_for_power(risk: float, alpha: float, level: float, power: float) -> in
     first, width = 0, 256
     while first < alpha * MAX_CASES:
         errors = np.arange(first, first + width)
-        sizes = np.ceil(special.bdtrin(errors, level, alpha) - 1e-9)
+        sizes = np.ceil(scipy.special.bdtrin(errors, level, alpha) - 1e-9)
         enough = p_value(errors, sizes, risk) >= power
         if enough.any():
             return int(sizes[enough.argmax()])
@@ -79,7 +79,7 @@ def cases_for_power(risk: float, alpha: float, level: float, power: float) -> in
         first += width
         while first > 4096 and first < alpha * MAX_CASES:
             ahead = int(first * 1.01)
-            if p_value(ahead, np.ceil(special.bdtrin(ahead, level, alpha)), risk) >= power:
+            if p_value(ahead, np.ceil(scipy.special.bdtrin(ahead, level, alpha)), risk) >= power:
                 break
             first = ahead
     return None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import combinations
 
 import numpy as np
-from scipy import special
+import scipy
 
 from routecert.certify.case_table import CaseTable, Tables
 from routecert.certify.independence import first_shared
@@ -136,9 +136,9 @@ def _chance_of_likeness(first: Counter[tuple[str, float]], second: Counter[tuple
     for size in {size for _, size in groups}:
         own = np.arange(size + 1)
         together = ((own - size * share) ** 2 - own * (1 - share) ** 2 - (size - own) * share**2) / size
-        chance = special.xlogy(own, share) + special.xlogy(size - own, 1 - share)
-        chance -= special.betaln(own + 1, size - own + 1) + math.log(size + 1)
-        moment = special.logsumexp(chance - rates * together, axis=1)
+        chance = scipy.special.xlogy(own, share) + scipy.special.xlogy(size - own, 1 - share)
+        chance -= scipy.special.betaln(own + 1, size - own + 1) + math.log(size + 1)
+        moment = scipy.special.logsumexp(chance - rates * together, axis=1)
         for (n_first, its_size), n_groups in groups.items():
             if its_size == size:
                 logarithm += n_groups * (moment + rates[:, 0] * together[n_first])

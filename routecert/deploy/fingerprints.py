@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import special
 
 from routecert.data.gaps import normalized
 from routecert.protocols import Batch, RoleData
@@ -54,7 +54,7 @@ class Seen:
         is_rich = sum(np.prod(source.format.shape) for source in task.sources) >= _RICH
         # As Good and Turing: a new case has a twin about as often as an old one has.
         twins = min(1.5 * (counts[counts > 1].sum() + (not is_rich)) / max(len(self.cases), 1), 1)
-        return known & bool(known.any() and special.bdtrc(known.sum() - 1, len(cases), twins) < _CHANCE)
+        return known & bool(known.any() and scipy.special.bdtrc(known.sum() - 1, len(cases), twins) < _CHANCE)
 
 
 def hash_cases(task: Task, batches: Iterable[Batch]) -> Hashes:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from scipy import special
+import scipy
 
 from routecert.certify.bounds import upper_bound
 from routecert.data.live import Patterns
@@ -17,5 +17,5 @@ def missing_too_often(manifest: Mapping[str, Any], n_calibration: int, unavailab
     for index, n_lacked in enumerate(manifest.get("calibration_lacks", ())):
         if n_lack := int((unavailable >> index & 1).sum()):
             most = upper_bound(n_lacked, n_calibration, _CHANCE)
-            found |= int(special.bdtrc(n_lack - 1, len(unavailable), most) < _CHANCE) << index
+            found |= int(scipy.special.bdtrc(n_lack - 1, len(unavailable), most) < _CHANCE) << index
     return found

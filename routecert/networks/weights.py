@@ -12,11 +12,10 @@ from routecert.networks.encoders.base import ReferenceShape
 from routecert.networks.reference import ReferenceNetwork
 from routecert.parts import describe, find_class
 from routecert.store.formats import to_plain
-from routecert.store.weights import as_arrays, hash_weights
+from routecert.store.weights import as_arrays
 from routecert.task import Task
 
 Network = TypeVar("Network", bound=nn.Module)
-hash_tensors = hash_weights
 
 
 def as_tensors(weights: Mapping[str, Any], device: torch.device | None = None) -> dict[str, Tensor]:

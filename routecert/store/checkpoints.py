@@ -14,11 +14,12 @@ from torch import Tensor
 from routecert.errors import InputError
 from routecert.networks.completion import CompletionNetwork
 from routecert.networks.reference import ReferenceNetwork
-from routecert.networks.weights import build_completion, build_reference, describe_network, hash_tensors
+from routecert.networks.weights import build_completion, build_reference, describe_network
 from routecert.run_folder import Stage
 from routecert.splits import SplitRecord
 from routecert.store.files import FORMAT_VERSION, atomic_path, check_format, hash_json
 from routecert.store.migrations import migrate_checkpoint, sources_as_hashed
+from routecert.store.weights import hash_weights
 from routecert.task import Task
 
 _NETWORK = "network."  # the format keeps a whole LightningModule, with its network under this name
@@ -97,7 +98,7 @@ class FinishedModel:
         record = {
             "stage": stage,
             "network": describe_network(network),
-            "weights_hash": hash_tensors(network.state_dict()),
+            "weights_hash": hash_weights(network.state_dict()),
             "inputs_hash": _inputs_hash(task, {}),
             "data_hash": splits.data_hash,
             "units": {role: sorted(set(splits.units[role])) for role in (stage, "tuning")},
@@ -117,7 +118,7 @@ class FinishedModel:
         state = {
             k.removeprefix(_NETWORK): v for k, v in stored["state_dict"].items() if k.startswith(_NETWORK)
         }
-        if hash_tensors(state) != stored["routecert"]["weights_hash"]:
+        if hash_weights(state) != stored["routecert"]["weights_hash"]:
             raise InputError(f"The weights in {path} are not those that were trained. {remedy}")
         return cls(path, migrate_checkpoint(stored), state)
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import optimize, special
 
 from routecert.certify.entries import PatternEntry
 from routecert.certify.outcomes import Outcomes
@@ -68,7 +68,7 @@ class UnitSample:
         def surplus(cap: float) -> float:
             return float(gains(*shares, cap, stake).sum()) + math.log(level)
 
-        return 1.0 if surplus(1 - 1e-9) <= 0 else float(optimize.brentq(surplus, 0, 1 - 1e-9))
+        return 1.0 if surplus(1 - 1e-9) <= 0 else float(scipy.optimize.brentq(surplus, 0, 1 - 1e-9))
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def gains(errors: Floats, answers: Floats, alpha: float, stake: float | Floats) 
 def units_needed(gain: Floats, chance: Floats, level: float, power: float = 0.5) -> int | None:
     """The units that pass with about that power, where each gains `gain` (stakes, outcomes) by `chance`."""
     mean = gain @ chance
-    spread = special.ndtri(power) * np.sqrt(np.maximum(gain**2 @ chance - mean**2, 0))
+    spread = scipy.special.ndtri(power) * np.sqrt(np.maximum(gain**2 @ chance - mean**2, 0))
     mean, spread = mean[mean > 0], spread[mean > 0]
     roots = (spread + np.sqrt(spread**2 - 4 * mean * math.log(level))) / (2 * mean)
     return math.ceil(roots.min() ** 2 - 1e-9) if len(roots) else None

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import optimize
 
 from routecert.certify.bounds import upper_bound
 from routecert.certify.entries import Bill, PatternEntry, answered
@@ -44,4 +44,4 @@ def mean_bound(values: NDArray[np.float64], guide: NDArray[np.float64], limit: f
     def surplus(mean: float) -> float:
         return float(np.log1p(min(stake, MAX_STAKE / (1 - mean)) * (mean - values)).sum()) + math.log(level)
 
-    return limit if surplus(1 - 1e-9) <= 0 else limit * float(optimize.brentq(surplus, 0, 1 - 1e-9))
+    return limit if surplus(1 - 1e-9) <= 0 else limit * float(scipy.optimize.brentq(surplus, 0, 1 - 1e-9))

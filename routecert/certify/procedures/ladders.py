@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import special
 
 from routecert.certify.bounds import error_free_cases, p_value
 
@@ -249,7 +249,7 @@ def _rough_p_value(errors: NDArray[np.int64], n: NDArray[np.int64], alpha: float
     right = np.maximum(n - errors, 0.1)
     a, b = 1 / (9 * right), 1 / (9 * (errors + 1))
     root = np.cbrt((errors + 1) * (1 - alpha) / (right * alpha))
-    rough = special.ndtr(((1 - b) * root - (1 - a)) / np.sqrt(b * root**2 + a))
+    rough = scipy.special.ndtr(((1 - b) * root - (1 - a)) / np.sqrt(b * root**2 + a))
     return np.where(errors == 0, np.exp(n * math.log1p(-alpha)), np.where(errors == n, 1.0, rough))
 
 

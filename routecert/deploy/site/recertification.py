@@ -31,12 +31,20 @@ from routecert.store.files import hash_json, write_named_by_hash
 from routecert.store.weights import weights_bytes
 from routecert.task import Task
 
-# They chose the old policy, rest on roles that a site lacks, or trust confidences that may be wrong there.
-_NOT_INHERITED = (
-    *("family", "max_cost", "min_answered"),
-    *("audit_cap", "prevalence", "looks", "bill_delta"),
-    "confidence_weight",
-)
+_NOT_INHERITED: dict[str, Any] = {
+    # These chose the old policy, or describe the old calibration.
+    "family": "none",
+    "max_cost": None,
+    "min_answered": None,
+    "prevalence": {},
+    "looks": 1,
+    # These need roles of their own, which would leave the site fewer cases to test.
+    "audit_cap": None,
+    "bill_delta": None,
+    # The model's confidence may mislead at a new site.
+    "confidence_weight": 0,
+    "target": "label",
+}
 _BILL_SHARE = 0.15
 _FEWEST_TO_PLAN_ON = 50
 
@@ -138,12 +146,10 @@ def route_locally(
 def _options(old: Certificate, site: SiteOptions) -> CertificationOptions:
     if (site.aims or site.costs) and not site.plans_again:
         raise InputError("New costs or aims need a new plan. Drop them, or do not set replan to false.")
-    defaults = CertificationOptions()
-    changes = {name: getattr(defaults, name) for name in _NOT_INHERITED}
-    changes |= {"target": "label", "scope": "simultaneous" if old.options.is_simultaneous else "pointwise"}
-    for name in set(site.certification) - set(vars(defaults)):
+    for name in set(site.certification) - set(vars(old.options)):
         raise InputError(f"{name} is no option of `recertify` or of the certification. Correct it.")
-    return replace(old.options, **changes | dict(site.certification))
+    scope = "simultaneous" if old.options.is_simultaneous else "pointwise"
+    return replace(old.options, **{**_NOT_INHERITED, "scope": scope, **site.certification})
 
 
 def _priced(task: Task, costs: Mapping[str, float]) -> Task:
