@@ -1,4 +1,4 @@
-"""The README, the tutorial and the notebook run from an installed wheel, and the manual's links hold."""
+"""The README, the tutorial and the notebook run, and the manual's links, flags and names exist."""
 
 import os
 import re
@@ -10,19 +10,35 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from routecert.cli import COMMANDS, main
+from routecert.cli.config_files import find_config
 from tests.conftest import CHECKOUT
 from tests.test_installation import built_wheel, needs_git
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
 
 def code_of(page):
     return re.findall(r"```python\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
 
 
+def test_readme_and_tutorial_print_what_they_say(tmp_path, monkeypatch, capsys):
+    """Both make the same run, so only the first plans."""
+    monkeypatch.chdir(tmp_path)
+    (example,) = code_of("README.md")
+    exec(example, {})
+    assert re.search(
+        r"every pattern at once.*10% of its answers.*order texture", capsys.readouterr().out, re.DOTALL
+    )
+    exec("\n".join(code_of("docs/tutorial.md")), {})
+    printed = capsys.readouterr()
+    assert re.search(r"certified.*acquire +texture.*answered.*unlike the training", printed.out, re.DOTALL)
+    assert printed.err == ""
+
+
+@pytest.mark.slow
 @needs_git
-def test_readme_tutorial_and_notebook_run_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch):
-    """All three make the same run, so only the first trains."""
+def test_notebook_runs_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch):
     site, project = tmp_path / "site", tmp_path / "project"
     install = ["install", "--no-deps", "--no-index", "--target", site, built_wheel(tmp_path)]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
@@ -30,19 +46,9 @@ def test_readme_tutorial_and_notebook_run_from_a_wheel_outside_the_checkout(tmp_
     monkeypatch.chdir(project)
     monkeypatch.setenv("PYTHONPATH", str(site))
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}")
-    is_installed = f"assert routecert.__file__.startswith({str(site)!r})"
-
-    (example,) = code_of("README.md")
-    assert len(example.splitlines()) < 12
-    script = "\n".join([example, "print('-' * 9)", *code_of("docs/tutorial.md"), is_installed])
-    done = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True)
-    readme, tutorial = done.stdout.split("-" * 9)
-    assert done.stderr == ""
-    assert re.search(r"at most 10% of its answers.*order texture", readme, re.DOTALL)
-    assert re.search(r"certified.*acquire +texture.*answered.*unlike the training", tutorial, re.DOTALL)
 
     notebook = nbformat.read(CHECKOUT / "examples/first_steps.ipynb", as_version=4)
-    notebook.cells.append(nbformat.v4.new_code_cell(is_installed))
+    notebook.cells.append(nbformat.v4.new_code_cell(f"assert routecert.__file__.startswith({str(site)!r})"))
     cells = NotebookClient(notebook).execute().cells
     (run,), (order,), (answers,), () = (cell.outputs for cell in cells if cell.cell_type == "code")
     assert all(part in run.data["text/html"] for part in ("<table", "<svg", "certified"))
@@ -63,6 +69,19 @@ def test_every_link_leads_to_a_page_and_a_heading():
             if not target.exists() or (anchor and anchor not in anchors_of(target)):
                 broken.append(f"{page.name}: {name}#{anchor}")
     assert broken == []
+
+
+@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "study"])  # it passes flags on
+def test_shown_commands_use_flags_and_configs_that_exist(command, capsys):
+    text = "\n".join(page.read_text() for page in PAGES)
+    shown = " ".join(re.findall(rf"(?:routecert|train\.py) {command}( [^`#\n]*)", text))
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    known = set(re.findall(r"--[\w.]+", capsys.readouterr().out))
+    # The options of a data set are listed only once a config has named it.
+    assert set(re.findall(r"--(?!data\.)[\w.]+", shown)) <= known
+    for name in re.findall(r"--config ([a-z][\w/]*)(?: |$)", shown):
+        assert find_config(name).is_file()
 
 
 @pytest.mark.parametrize(

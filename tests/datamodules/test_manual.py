@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 import pandas as pd
-import torch
 
 from routecert.cli import main
 from routecert.run_folder import RunFolder
@@ -25,14 +24,16 @@ def test_own_data_example_runs_and_held_out_values_shape_no_model(tmp_path):
     def fit(name):
         frame.to_csv(tmp_path / "visits.csv", index=False)
         run = RunFolder(tmp_path / name)
-        flags = [f"--data.data_dir={tmp_path}", f"--run_dir={run.root}", "--trainer.max_epochs=1"]
+        flags = [f"--data.data_dir={tmp_path}", f"--run_dir={run.root}"]
         assert main(["fit", f"--config={tmp_path / 'visits.yaml'}", "--wandb.mode=disabled", *flags]) == 0
-        return run, torch.load(run.model("reference"), weights_only=True)["state_dict"]
+        return run, json.loads(run.certificate.read_text())["policy"]["settings"]
 
-    run, weights = fit("first")
+    run, policy = fit("first")
     ids = json.loads(run.splits.read_text())["case_ids"]
     held_out = [int(case) - 1 for case in ids["calibration"] + ids["evaluation"]]
     frame.loc[held_out, ["age", "scan"]] += 1000
     frame.loc[held_out, "ward"] = "new"
-    assert any(name.endswith("standardize.mean") for name in weights)
-    torch.testing.assert_close(fit("second")[1], weights)
+    # The settings hold the guard's limits, and a hash of the plan's models.
+    assert policy["rule"]["weights"]
+    assert policy["guard"]["high"]
+    assert fit("second")[1] == policy

@@ -1,4 +1,4 @@
-"""Each config of docs/results/paper.md, on a tiny simulated run."""
+"""Each config of docs/experiments.md, on a tiny simulated run."""
 
 import json
 
@@ -34,5 +34,5 @@ def test_the_activities_masks_lack_one_sensor_at_most():
 
 
 def test_the_results_page_names_every_experiment():
-    page = (CHECKOUT / "docs/results/paper.md").read_text()
+    page = (CHECKOUT / "docs/experiments.md").read_text()
     assert [name for name in CONFIGS if f"experiments/{name}" not in page] == []
