@@ -6,3 +6,4 @@ policy:
   min_answered: null
 certification:
   family: sequential
+  test: tuned_start

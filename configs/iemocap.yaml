@@ -9,3 +9,9 @@ data:
 reference:
   dropout: 0.3
   learning_rate: 0.002
+# The paper's policy, target and scope.
+policy:
+  name: look_ahead
+certification:
+  target: reference
+  scope: pointwise

@@ -11,3 +11,9 @@ reference:
   embedding_size: 16
 trainer:
   max_epochs: 15
+# The paper's policy, target and scope.
+policy:
+  name: look_ahead
+certification:
+  target: reference
+  scope: pointwise

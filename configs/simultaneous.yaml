@@ -1,3 +1,3 @@
-# Overlay: the cap holds in every pattern at once.
+# Overlay: the cap holds in every pattern at once. That is the default, but not in the paper's configs.
 certification:
   scope: simultaneous

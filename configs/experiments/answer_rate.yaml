@@ -2,4 +2,4 @@
 data:
   init_args: {masking: every, buy_masked: false}
 policy: {name: buy_nothing, confidence: completions, max_mean_cost: null}
-certification: {test: split}
+certification: {target: reference, scope: pointwise, test: split}

@@ -3,4 +3,4 @@
 data:
   init_args: {masking: rates, mask_rates: 0.3, buy_masked: false}
 policy: {name: buy_nothing, confidence: completions, max_mean_cost: null}
-certification: {test: split}
+certification: {target: reference, scope: pointwise, test: split, delta_shares: equal, shares_from: tuning}

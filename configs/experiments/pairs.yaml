@@ -3,4 +3,4 @@
 policies: [look_ahead, greedy]
 budgets: [4]
 policy: {confidence: completions}
-certification: {test: split}
+certification: {target: reference, scope: pointwise, test: split}

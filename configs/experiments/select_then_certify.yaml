@@ -5,4 +5,4 @@ policy:
   confidence: completions
   max_mean_cost: null
   family_cutoffs: [0.99, 0.95, 0.9, 0.8, 0.7, 0.6]
-certification: {family: select}
+certification: {target: reference, scope: pointwise, family: select, delta_shares: equal, shares_from: tuning}

@@ -1,2 +1,2 @@
 # The price of a cap on all patterns at once. Lay it over masked.yaml, and run with --certifiers pointwise.
-certification: {test: split, scope: simultaneous}
+certification: {target: reference, scope: simultaneous, test: split, delta_shares: equal, shares_from: tuning}

@@ -2,4 +2,4 @@
 policies: [look_ahead, greedy, open_loop, replan, random, fixed_order]
 budgets: [2]
 policy: {confidence: completions}
-certification: {test: split}
+certification: {target: reference, scope: pointwise, test: split}
