@@ -10,7 +10,7 @@ from routecert.acquire import Policy, PolicyOptions
 from routecert.certify import Certificate, CertificationOptions, Certifier
 from routecert.pipeline.stopping import stopping_on_sigterm
 from routecert.protocols import CompletionModel, ReferenceModel, RoleData
-from routecert.report.terminal import print_certificate
+from routecert.report.terminal import print_certificate, print_line
 from routecert.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class CertificationCallback(Callback):
             data: The roles. Neither model may have seen its calibration, audit or evaluation units.
             completion: The completion model, unless the policy needs none.
             reference: The reference model, or any that predicts. By default, the module under test.
-            policy: How cases buy sources.
+            policy: How cases buy sources. By default the planner, which reads no completion model.
             certification: The guarantee.
             provenance: JSON to add to the certificate's provenance.
             data_key: Stands for all that shapes routing besides the weights, the policy, the task and the
@@ -71,20 +71,25 @@ class CertificationCallback(Callback):
         return callback
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if not self._given and (self.reference is not None or cast(object, pl_module) is not self.completion):
-            self._pipeline(pl_module)
+        """Refuse unsuitable parts now, and not after the user's training."""
+        trains_completion = self.reference is None and cast(object, pl_module) is self.completion
+        if not self._given and not trains_completion:
+            self._pipeline(pl_module).check_parts()
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        pipeline = self._given or self._pipeline(pl_module)
+        notes = [] if self._given else pipeline.check_parts()
         with stopping_on_sigterm():  # Lightning would only note the signal
-            pipeline = self._given or self._pipeline(pl_module)
             self.certificate = pipeline.certify_in(trainer, self.data_key, self.provenance)
         if trainer.is_global_zero and not self._given:
             print_certificate(self.certificate)
+            for note in notes:
+                print_line(note)
 
     def _pipeline(self, pl_module: LightningModule) -> "Pipeline":
         from routecert.pipeline import Pipeline  # which itself certifies through this callback
 
-        pipeline = Pipeline(
+        return Pipeline(
             self.data,
             run_dir=self.run.root,
             reference=cast(ReferenceModel, pl_module) if self.reference is None else self.reference,
@@ -93,5 +98,3 @@ class CertificationCallback(Callback):
             certification=self.certification,
             trainer={"enable_progress_bar": self.progress},
         )
-        pipeline.check_parts()
-        return pipeline

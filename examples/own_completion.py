@@ -41,9 +41,8 @@ def main(data: Simulated, trained: str, run_dir: str) -> None:
         torch.stack([reference.encode(name, batch["sources"]) for name in data.task.names], dim=1)
         for batch in data.loader("completion")
     ]
-    callback = CertificationCallback(
-        run_dir, data, IndependentNormals(torch.cat(embeddings)), reference=reference
-    )
+    completion = IndependentNormals(torch.cat(embeddings))
+    callback = CertificationCallback(run_dir, data, completion, reference=reference, policy="look_ahead")
     lightning.Trainer(devices=1, callbacks=[callback], logger=False).test(Idle(), data.loader("evaluation"))
 
 

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from routecert.acquire import PolicyOptions
 from routecert.callbacks import CertificationCallback
-from routecert.certify import CertificationOptions
 from routecert.datamodules import Simulated
 from routecert.protocols import Batch
 
@@ -74,13 +73,7 @@ def main(run_dir: str) -> None:
     data = Simulated(sizes={"completion": 1000, "tuning": 500, "calibration": 1500, "evaluation": 500})
     model = Classifier(n_inputs=5 * 8, n_classes=len(data.task.classes))
     completion = Neighbours(torch.cat([readings(batch) for batch in data.loader("completion")]))
-    callback = CertificationCallback(
-        run_dir,
-        data,
-        completion,
-        policy=PolicyOptions(budget=8),
-        certification=CertificationOptions(target="label"),
-    )
+    callback = CertificationCallback(run_dir, data, completion, policy=PolicyOptions("look_ahead", budget=8))
     trainer = lightning.Trainer(
         max_epochs=8, devices=1, callbacks=[callback], logger=False, enable_checkpointing=False
     )

@@ -33,8 +33,9 @@ class BoundedVAEModule(VAEModule):
 
 
 def main(run_dir: str, **settings: Any) -> Run:
-    completion = BoundedVAEModule(limit=3.0)
-    run = Pipeline(completion=completion, run_dir=run_dir, **{"data": "Simulated"} | settings).fit()
+    # The default policy, the planner, reads no completion model.
+    settings = {"data": "Simulated", "policy": "look_ahead"} | settings
+    run = Pipeline(completion=BoundedVAEModule(limit=3.0), run_dir=run_dir, **settings).fit()
     print(run.certificate.statement, run.certificate.evaluation, sep="\n")
     return run
 

@@ -9,8 +9,10 @@ import yaml
 from routecert.cli import main
 from tests.conftest import CHECKOUT
 from tests.datamodules import tiny
+from tests.runs import pipeline_of
 
 CONFIGS = sorted((CHECKOUT / "configs").glob("*.yaml"))
+DEFAULT = CHECKOUT / "configs/default.yaml"
 WRITERS = {
     "PTBXL": tiny.ptbxl,
     "MHEALTH": tiny.mhealth,
@@ -27,7 +29,6 @@ OTHER_FORMATS = [
 ]
 SIZES = {"reference": 200, "completion": 60, "tuning": 40, "calibration": 40, "evaluation": 20}
 SHORT = ["--wandb.mode=disabled", "--trainer.max_epochs=1", "--trainer.check_val_every_n_epoch=1"]
-SHORT.append("--reference.min_steps=0")
 
 
 def data_of(config):
@@ -54,8 +55,8 @@ def fit(configs, write, tmp_path):
         json.loads((run / f"{name}.json").read_text()) for name in ("certificate", "splits")
     )
     n_cases, n_listed = certificate["evaluation"]["n_cases"], len(splits["case_ids"]["evaluation"])
-    if "per_unit" in certificate:  # all cases are routed, and the split lists one of each unit
-        assert n_cases > n_listed == certificate["bill"]["n_units"]
+    if certificate["per_unit"] and n_cases > n_listed:  # all cases are routed, and the split lists one a unit
+        assert n_listed == certificate["bill"]["n_units"]
     else:
         assert n_cases == n_listed
         assert splits["population"]["description"] in certificate["guarantee"]["statement"]
@@ -68,9 +69,9 @@ def test_shipped_config_runs_end_to_end(config, tmp_path):
     bases = [base for base in CONFIGS if config.stem.startswith(f"{base.stem}_")]
     if config.stem == "auto":  # for any data, and its search is far shorter over three sources
         bases = [config.with_stem("mosei")]
-    stack = [config] if "class_path" in data_of(config) else [*bases[:1], config]
+    stack = [config] if "class_path" in data_of(config) else [*(bases[:1] or [DEFAULT]), config]
     data = data_of(stack[0])
-    write = WRITERS.get(data.get("init_args", {}).get("file") or data.get("class_path"))
+    write = WRITERS.get(data.get("init_args", {}).get("file") or data["class_path"])
     if config.stem == "ptbxl_af":
         write = ptbxl_with_fibrillation
     _, splits = fit(stack, write, tmp_path)
@@ -81,3 +82,19 @@ def test_shipped_config_runs_end_to_end(config, tmp_path):
 def test_other_file_format_runs_end_to_end(config, write, tmp_path):
     certificate, _ = fit([config], write, tmp_path)
     assert certificate["evaluation"]["full_cost"] == 3
+
+
+def method_of(*configs):
+    pipeline = pipeline_of(*(f"--config={config}" for config in configs))
+    return pipeline.policy.name, pipeline.certification.target, pipeline.certification.scope
+
+
+@pytest.mark.parametrize("config", ["paper", "mosei", "iemocap", "mhealth", "mhealth5", "cube", "synergy"])
+def test_papers_config_has_the_papers_policy_target_and_scope(config):
+    assert method_of(config) == ("look_ahead", "reference", "pointwise")
+
+
+@pytest.mark.parametrize("overlay", ["masking", "coarsened", "cov", "family", "diffusion", "gpu", "auto"])
+def test_overlay_keeps_the_target_and_scope_beneath_it(overlay):
+    assert method_of("paper", overlay)[1:] == ("reference", "pointwise")
+    assert method_of(overlay)[1:] == ("label", "simultaneous")

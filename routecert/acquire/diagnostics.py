@@ -26,6 +26,5 @@ def needs_a_pair(tuning: TuningCases) -> float:
                 resolved |= allowed & (tuning.state(start.observed | group).residual_size == 1)
         return resolved
 
-    return float(
-        ((start.residual_size > 1) & ~resolved_by(market.singles) & resolved_by(market.pairs)).double().mean()
-    )
+    needs = (start.residual_size > 1) & ~resolved_by(market.singles) & resolved_by(market.pairs)
+    return float(needs.double().mean())

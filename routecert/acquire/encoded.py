@@ -66,10 +66,8 @@ class EncodedCases:
         reference = np.full(len(label), NO_TARGET)
         if isinstance(models, ReferencePredictor):
             embedded = embed(models.reference, task, batches, models.device)
-            embeddings, reference = (
-                embedded.embeddings.float().cpu().numpy(),
-                embedded.reference.cpu().numpy(),
-            )
+            embeddings = embedded.embeddings.float().cpu().numpy()
+            reference = embedded.reference.cpu().numpy()
         elif models is not None and len(rows := np.flatnonzero(present.all(axis=1))):
             found = models.probabilities(np.hstack(list(values.values()))[rows], to_patterns(present[rows]))
             reference[rows] = np.where(np.isfinite(found).all(axis=1), found.argmax(axis=1), NO_TARGET)
@@ -77,36 +75,34 @@ class EncodedCases:
         def texts(parts: list[list[str]]) -> NDArray[np.str_]:
             return np.array([text for part in parts for text in part], dtype=str)
 
+        attributes = batches[0].get("attributes", {})
         return cls(
-            embeddings,
-            values,
-            *(to_patterns(start), to_patterns(available), to_patterns(present)),
-            reference,
-            label,
-            texts([batch["case_id"] for batch in batches]),
-            texts([batch["unit"] for batch in batches]),
-            {
-                k: texts([batch["attributes"][k] for batch in batches])
-                for k in batches[0].get("attributes", {})
-            },
+            embeddings=embeddings,
+            values=values,
+            start=to_patterns(start),
+            available=to_patterns(available),
+            present=to_patterns(present),
+            reference=reference,
+            label=label,
+            case_id=texts([batch["case_id"] for batch in batches]),
+            unit=texts([batch["unit"] for batch in batches]),
+            attributes={name: texts([batch["attributes"][name] for batch in batches]) for name in attributes},
         )
 
     @classmethod
     def join(cls, parts: Sequence["EncodedCases"]) -> "EncodedCases":
         def joined(own: list[Any]) -> Any:
-            return (
-                {k: joined([one[k] for one in own]) for k in own[0]}
-                if isinstance(own[0], Mapping)
-                else np.concatenate(own)
-            )
+            if isinstance(own[0], Mapping):
+                return {name: np.concatenate([one[name] for one in own]) for name in own[0]}
+            return np.concatenate(own)
 
         return cls(*(joined([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     def take(self, rows: Ints) -> "EncodedCases":
         def taken(own: Any) -> Any:
-            return (
-                {name: array[rows] for name, array in own.items()} if isinstance(own, Mapping) else own[rows]
-            )
+            if isinstance(own, Mapping):
+                return {name: array[rows] for name, array in own.items()}
+            return own[rows]
 
         return EncodedCases(*(taken(getattr(self, field.name)) for field in fields(self)))
 

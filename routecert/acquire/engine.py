@@ -61,13 +61,12 @@ class Engine:
         with full_precision(self.device):
             may_buy = (cases.residual_size > 0) & (cases.available & ~cases.observed).any(dim=1)
             if len(rows := (may_buy & policy.unsettled(cases)).nonzero()[:, 0]):
-                wanted[rows] = to_patterns(
-                    self._ask(policy, cases if len(rows) == len(wanted) else cases.take(rows))
-                )
+                buyers = cases if len(rows) == len(wanted) else cases.take(rows)
+                wanted[rows] = to_patterns(self._ask(policy, buyers))
         return wanted, cases.probabilities, cases.residual_size
 
     def _ask(self, policy: Policy, cases: CaseState) -> Tensor:
-        """A purchase that a live case could not make would certify routes that are never served."""
+        """Ask the policy, and refuse a purchase that a live case could not make."""
         chosen = policy.choose(cases, self.market, self.predictor)
         if is_ours(type(policy)):  # the tests hold ours to the oracle
             return chosen

@@ -55,15 +55,15 @@ class Loop:
         self._first_steps: dict[int, Step] = {}
 
     def run(self, cases: CasesToRoute) -> Progress:
-        walk = _Walk(self, cases)
+        block = _Block(self, cases)
         for purchases in range(len(self.task.sources) + 1):
-            walk.wait_for_what_is_lacking()
-            walk.buy(purchases)
-            if len(walk.rows):
-                walk.decide(purchases)
-            if not len(walk.rows):
+            block.pause_at_missing_sources()
+            block.buy(purchases)
+            if len(block.rows):
+                block.decide(purchases)
+            if not len(block.rows):
                 break
-        return walk.progress
+        return block.progress
 
     def step(self, position: Position) -> Step:
         if self.policy.reads_key or position.observed.any():
@@ -82,16 +82,14 @@ class Loop:
         if not self.policy.continue_at:
             return step
         stops_there = np.isin(position.observed, self.policy.continue_at) & (step.wanted == 0)
-        allowed = (
-            position.affordable(self.task, self.policy.budget)
-            & (stops_there & (step.residual_size > 0))[:, None]
-        )
+        continues = stops_there & (step.residual_size > 0)
+        allowed = position.affordable(self.task, self.policy.budget) & continues[:, None]
         cheapest = np.where(allowed, [source.cost for source in self.task.sources], np.inf).argmin(axis=1)
         return replace(step, wanted=np.where(allowed.any(axis=1), 1 << cheapest, step.wanted))
 
 
-class _Walk:
-    """One block on its way. `rows` are the cases that are still going, and `wanted` what each buys next."""
+class _Block:
+    """One block of cases while it is routed. `rows` are still going, and `wanted` is what each buys next."""
 
     def __init__(self, loop: Loop, cases: CasesToRoute) -> None:
         self.loop, self.task, self.cases, n = loop, loop.task, cases, len(cases.start)
@@ -110,17 +108,16 @@ class _Walk:
         self.key = case_keys(cases.case_id, loop.seed) if loop.policy.reads_key else np.zeros(n, np.int64)
         self._drop(cases.stops)
 
-    def wait_for_what_is_lacking(self) -> None:
+    def pause_at_missing_sources(self) -> None:
         lacking = self.wanted & (self.cases.absent | ~self.cases.at_hand)[self.rows]
         if not lacking.any():
             return
         blocked = lacking & self.cases.absent[self.rows]
         self.progress.to_order[self.rows] = np.where(blocked, 0, lacking)
         for pattern, places in rows_by_value(blocked):
-            reason = f"the certified route needs {self.task.pattern_name(pattern)}, which cannot be had"
-            self.progress.stops.update(
-                dict.fromkeys(self.rows[places].tolist() if pattern else (), Stop(reason, reason))
-            )
+            if pattern:
+                reason = f"the certified route needs {self.task.pattern_name(pattern)}, which cannot be had"
+                self.progress.stops.update(dict.fromkeys(self.rows[places].tolist(), Stop(reason, reason)))
         self._keep(lacking == 0)
 
     def buy(self, purchases: int) -> None:
@@ -152,22 +149,17 @@ class _Walk:
 
     def _read(self, index: int) -> Collection[int]:
         """Hold the source to the guard, and return the rows at which it cannot be read."""
-        source, rows, stops, guard = (
-            self.task.sources[index],
-            self._buyers(index),
-            self.progress.stops,
-            self.loop.guard,
-        )
         if self.cases.read is None:
             return ()
+        source, rows = self.task.sources[index], self._buyers(index)
+        stops, guard = self.progress.stops, self.loop.guard
         values, faults = self.cases.read(source, rows)
         stops.update({row: Stop(f"{source.name} cannot be read", fault) for row, fault in faults.items()})
         if guard:
             cause = f"{source.name} is unlike the training inputs"
             for place in np.flatnonzero(guard.outside(source, values)).tolist():
-                stops.setdefault(
-                    int(rows[place]), Stop(cause, f"{cause}: {guard.complaint(source, values[place])}")
-                )
+                complaint = guard.complaint(source, values[place])
+                stops.setdefault(int(rows[place]), Stop(cause, f"{cause}: {complaint}"))
         if self.cases.features is None:
             if source.name not in self.values:
                 self.values[source.name] = np.empty((len(self.features), *values.shape[1:]), np.float32)

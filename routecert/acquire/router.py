@@ -34,6 +34,7 @@ from routecert.splits import Role
 from routecert.store.weights import as_arrays, hash_weights
 
 BLOCK_CASES = 2048  # encoded and routed together; also the share that a process takes at a time
+_BLOCK_FLOATS = 1 << 25  # large sources make a block smaller
 MAX_TUNING_CASES = 20_000  # more would slow the fitting of a policy, and barely sharpen it
 _REPLAYED_CASES = 40
 
@@ -69,12 +70,8 @@ class Router:
         guarded: bool = False,
         seed: int = 0,
     ) -> None:
-        self.data, self.models, self.options, self.device = (
-            data,
-            models,
-            options,
-            device or torch.device("cpu"),
-        )
+        self.data, self.models, self.options = data, models, options
+        self.device = device or torch.device("cpu")
         self.progress, self.guarded, self.seed = progress, guarded, seed
         self._blocks_encoded: dict[tuple[Role, int], EncodedCases] = {}
 
@@ -101,9 +98,8 @@ class Router:
         task, splits = self.data.task, self.data.splits
         training = fixed or (self.models if isinstance(self.models, BlackBox) else self._training())
         cases = self.encoded("tuning", MAX_TUNING_CASES)
-        return TuningCases(
-            task, self.models, cases, certification, len(splits.case_ids["calibration"]), training
-        )
+        n_calibration = len(splits.case_ids["calibration"])
+        return TuningCases(task, self.models, cases, certification, n_calibration, training)
 
     def tune(
         self,
@@ -121,65 +117,55 @@ class Router:
                 if not is_ours(type(policy)) or isinstance(self.models, BlackBox):
                     self._check_case_by_case(policy, tuning)
                 settings = {"rule": rule, **self._draws(policy), **guard}
-                family.append(
-                    Fitted(
-                        PolicyRecord(label, settings, options.n_policies > 1, answer_cutoff), policy, guides
-                    )
-                )
+                record = PolicyRecord(label, settings, options.n_policies > 1, answer_cutoff)
+                family.append(Fitted(record, policy, guides))
         return family
 
     def route(
         self, fitted: Sequence[Fitted], roles: Sequence[Role], rank: int = 0, world_size: int = 1
     ) -> list[RoutedCases]:
         """Route the roles under each policy. Processes take whole blocks in turn, so none is padded."""
-        stored = fitted[0].record.settings.get("guard")
-        guard = Guard.from_json(stored) if stored else None
-        loops = [
-            Loop(own.policy.predictor(self.data.task, self.models), own.policy, self.options.seed, guard)
-            for own in fitted
-        ]
-        expected = {role: self.data.splits.case_ids.get(role, ()) for role in roles}
-        blocks = (
-            (role, *block) for role in roles if expected[role] for block in enumerate(self._blocks(role))
-        )
-        routed: list[tuple[int, list[RoutedCases]]] = []
-        total = sum(map(len, expected.values()))
-        with tqdm(total=total, desc="Routing", unit="case", disable=not self.progress) as bar:
-            for place, (role, index, batches) in enumerate(blocks):
-                if place % world_size == rank:
-                    cases = self._encode(role, index, batches)
-                    pairs = zip(loops, fitted, strict=True)
-                    routed.append(
-                        (
-                            place,
-                            [
-                                self._route_block(loop, own.record, role, cases, batches)
-                                for loop, own in pairs
-                            ],
-                        )
-                    )
-                bar.update(sum(len(batch["case_id"]) for batch in batches))
-        everyone = [routed] * world_size
+        own_blocks = list(self._route_blocks(fitted, roles, rank, world_size))
+        everyone = [own_blocks] * world_size
         if world_size > 1:
-            torch.distributed.all_gather_object(everyone, routed)
-        ordered = [own for _, own in sorted(chain(*everyone), key=lambda block: block[0])]
+            torch.distributed.all_gather_object(everyone, own_blocks)
+        ordered = [routed for _, routed in sorted(chain(*everyone), key=lambda block: block[0])]
         family = [RoutedCases.join(parts) for parts in zip(*ordered, strict=True)]
         for role in roles:
             self._check_complete(family[0].of_role(role), role)
-        # A family's members must hold the same cases, and only a plan that stands alone is sure to.
-        return [
-            RoutedCases.join([cases, own.guides])
-            if own.guides and not own.record.calibration_aware
-            else cases
-            for cases, own in zip(family, fitted, strict=True)
-        ]
+        for index, own in enumerate(fitted):
+            # A family's members must hold the same cases, and only a plan that stands alone is sure to.
+            if own.guides and not own.record.calibration_aware:
+                family[index] = RoutedCases.join([family[index], own.guides])
+        return family
+
+    def _route_blocks(
+        self, fitted: Sequence[Fitted], roles: Sequence[Role], rank: int, world_size: int
+    ) -> Iterator[tuple[int, list[RoutedCases]]]:
+        """This process's blocks, each with its place among all and its routes under every policy."""
+        stored_guard = fitted[0].record.settings.get("guard")
+        guard = Guard.from_json(stored_guard) if stored_guard else None
+        task, seed = self.data.task, self.options.seed
+        loops = [Loop(own.policy.predictor(task, self.models), own.policy, seed, guard) for own in fitted]
+        sizes = {role: len(self.data.splits.case_ids.get(role, ())) for role in roles}
+        blocks = ((role, *block) for role in roles if sizes[role] for block in enumerate(self._blocks(role)))
+        with tqdm(total=sum(sizes.values()), desc="Routing", unit="case", disable=not self.progress) as bar:
+            for place, (role, index, batches) in enumerate(blocks):
+                if place % world_size == rank:
+                    cases = self._encode(role, index, batches)
+                    routed = [
+                        self._route_block(loop, own.record, role, cases, batches)
+                        for loop, own in zip(loops, fitted, strict=True)
+                    ]
+                    yield place, routed
+                bar.update(sum(len(batch["case_id"]) for batch in batches))
 
     def _training(self) -> Training:
         task, own_encoders = self.data.task, list[str]()
         if isinstance(self.models, ReferencePredictor):
             reference = self.models.reference
             own_encoders = (
-                reference.own_encoders if isinstance(reference, ReferenceNetwork) else list(task.names)
+                reference.own_encoders if isinstance(reference, ReferenceNetwork) else [*task.names]
             )
         embedded = sources_to_embed(task, self.data.splits, own_encoders)
         return Training(self.encoded, embedded, self.seed << 33 | self.options.seed)
@@ -214,16 +200,11 @@ class Router:
             for choice in product((False, True), repeat=len(patterns)):
                 onward = tuple(compress(patterns, choice))
                 suffix = "".join(f", on from {task.pattern_name(pattern)}" for pattern in onward)
-                answer_cutoff = member.cutoff if options.family_cutoffs else None
-                yield (
-                    label + suffix,
-                    policy.changed(continue_at=policy.continue_at + onward),
-                    guides,
-                    answer_cutoff,
-                )
+                continuing = policy.changed(continue_at=policy.continue_at + onward)
+                yield label + suffix, continuing, guides, member.cutoff if options.family_cutoffs else None
 
     def _check_case_by_case(self, policy: Policy, tuning: TuningCases) -> None:
-        """A live case comes alone, and must fare as it did in calibration's batches."""
+        """Refuse a policy or model that routes a case differently alone, as in service, than in a batch."""
         together = tuning.route(policy, slice(10 * _REPLAYED_CASES), self.options.seed)
         n_moved, n = 0, min(_REPLAYED_CASES, len(together.start))
         for row in range(n):
@@ -231,9 +212,9 @@ class Router:
             same = np.allclose(alone.probabilities[0], together.probabilities[row], atol=1e-3, equal_nan=True)
             n_moved += not (same and np.array_equal(alone.groups[0], together.groups[row]))
         if n_moved > 1:  # one may be a near-tie
-            culprit = (
-                self.models.model if isinstance(self.models, BlackBox) and is_ours(type(policy)) else policy
-            )
+            culprit: object = policy
+            if isinstance(self.models, BlackBox) and is_ours(type(policy)):
+                culprit = self.models.model
             raise InputError(
                 f"{type(culprit).__name__} routes {n_moved} of {n} tuning cases differently alone than in a "
                 "batch, so a certificate would not cover live cases. Let it read nothing of other cases, and "
@@ -256,19 +237,17 @@ class Router:
             block.append(batch)
             size += len(batch["case_id"])
             floats += sum(values.numel() for values in batch["sources"].values())
-            if size >= BLOCK_CASES or floats >= 1 << 25:
+            if size >= BLOCK_CASES or floats >= _BLOCK_FLOATS:
                 yield block
                 block, size, floats = [], 0, 0
         if block:
             yield block
 
     def _encode(self, role: Role, index: int, batches: Sequence[Batch]) -> EncodedCases:
-        cases = self._blocks_encoded.get((role, index)) or EncodedCases.of(
-            self.data.task, self.models, batches
-        )
-        if (
-            role == "tuning" and index * BLOCK_CASES < MAX_TUNING_CASES
-        ):  # these are fitted on, and then routed
+        if (role, index) in self._blocks_encoded:
+            return self._blocks_encoded[role, index]
+        cases = EncodedCases.of(self.data.task, self.models, batches)
+        if role == "tuning" and index * BLOCK_CASES < MAX_TUNING_CASES:  # fitted on, and then routed
             self._blocks_encoded[role, index] = cases
         return cases
 

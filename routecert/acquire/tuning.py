@@ -63,12 +63,8 @@ class TuningCases:
         n_calibration: int,
         training: Training | Predictor,
     ) -> None:
-        self.task, self.models, self.certification, self.n_calibration = (
-            task,
-            models,
-            certification,
-            n_calibration,
-        )
+        self.task, self.models = task, models
+        self.certification, self.n_calibration = certification, n_calibration
         self.fixed_predictor = training if isinstance(training, Predictor) else None
         self._all_cases, self._training = cases, training
         self._specialists: tuple[SpecialistModels, EncodedCases] | None = None
@@ -113,9 +109,8 @@ class TuningCases:
 
     def route(self, policy: Policy, rows: slice = slice(None), seed: int = 0) -> Progress:
         predictor, cases = policy.predictor(self.task, self.models), self._all_cases
-        return Loop(predictor, policy, seed).run(
-            unguarded(cases.take(np.arange(len(cases))[rows]), predictor)
-        )
+        chosen = cases.take(np.arange(len(cases))[rows])
+        return Loop(predictor, policy, seed).run(unguarded(chosen, predictor))
 
     def mean_cost(self, policy: Policy) -> float:
         """What the tuning cases would pay under a fitted policy."""

@@ -44,7 +44,10 @@ class FinishedStages:
 
     @cached_property
     def _pickles(self) -> dict[str, Arrays | None]:
-        return {stage.name: pickled(stage.ready) for stage in self.stages if stage.ready is not None}
+        ready = {stage.name: stage.ready for stage in self.stages if stage.ready is not None}
+        # In eval mode and on the CPU, so that one model always gives the same bytes.
+        with torch.inference_mode(False), ready_to_route(ready, torch.device("cpu")):
+            return {name: pickled(model) for name, model in ready.items()}
 
     @property
     def _can_be_exported(self) -> bool:
@@ -64,13 +67,10 @@ class FinishedStages:
     def _predictor(self, policy: PolicyOptions, device: torch.device) -> Predictor:
         completing = None
         if (completion := self.models.get("completion")) is not None:
-            bank = NoiseBank.draw(
-                completion.noise_size, policy.completions, policy.hypotheticals, policy.seed
-            )
-            completing = completion, bank, policy.is_direct
-        return predictor_of(
-            self.work.data.task, self.models["reference"], self._embedding_size, device, completing
-        )
+            sizes = completion.noise_size, policy.completions, policy.hypotheticals
+            completing = completion, NoiseBank.draw(*sizes, policy.seed), policy.is_direct
+        task, reference = self.work.data.task, self.models["reference"]
+        return predictor_of(task, reference, self._embedding_size, device, completing)
 
     @cached_property
     def _embedding_size(self) -> int:
@@ -82,9 +82,8 @@ class FinishedStages:
         """Write tuning.json, which reads no held-out case."""
         with self.router(policy, self.work.device) as router:
             family = router.route(router.tune(certification, [policy]), ["tuning"])
-        metrics = simulate_certificate(
-            family, certification, len(self.work.data.splits.case_ids["calibration"])
-        )
+        n_calibration = len(self.work.data.splits.case_ids["calibration"])
+        metrics = simulate_certificate(family, certification, n_calibration)
         write_json(self.work.run.root / "tuning.json", metrics)
         if self.work.logger:
             self.work.logger.log_metrics({f"tuning/{name}": value for name, value in metrics.items()})
@@ -121,29 +120,16 @@ class FinishedStages:
         return cast(Certificate, trainer.strategy.broadcast(certificate))
 
     def provenance(self, policy: PolicyOptions, certification: CertificationOptions) -> dict[str, Any]:
-        work, models = self.work, dict[str, dict[str, Any]]()
+        work = self.work
         # A stage that is not needed counts with the settings that it would be trained with.
         trained = {name: work.settings.stage(name) for name in STAGES}
-        for stage in self.stages:
-            models[stage.name] = {"weights_hash": stage.weights_hash}
-            if stage.finished:
-                models[stage.name]["path"] = stage.keep(work).relative_to(work.run.root).as_posix()
-                trained[stage.name] = stage.finished.record["settings"]
-            elif stored := self._pickles[stage.name]:
-                kind = type(stage.ready)
-                models[stage.name] |= {
-                    "stored": store_weights(work.run, stored),
-                    "ready": f"{kind.__module__}.{kind.__qualname__}",
-                }
-                models[stage.name] |= (
-                    {"embedding_size": self._embedding_size} if stage.name == "reference" else {}
-                )
+        trained |= {stage.name: stage.finished.record["settings"] for stage in self.stages if stage.finished}
+        libraries = {name: version(name) for name in ("torch", "numpy", "scipy")}
         provenance = {
-            "models": models,
+            "models": {stage.name: self._stored(stage) for stage in self.stages},
             "data_hash": work.data.splits.data_hash,
             "policy_options": policy.to_json(),
-            "versions": {"routecert": __version__}
-            | {name: version(name) for name in ("torch", "numpy", "scipy")},
+            "versions": {"routecert": __version__} | libraries,
         }
         reference = self.stages[0].finished if self.stages else None
         if reference or not self.stages:
@@ -152,6 +138,18 @@ class FinishedStages:
             config = [data, trained, policy.to_json(), certification.to_json()]
             provenance |= {"seed": seed, "config_hash": hash_json(config)}
         return provenance | ({"code": code} if (code := self._code(policy)) else {})
+
+    def _stored(self, stage: Stage) -> dict[str, Any]:
+        """Keep the stage's model in the run folder, and describe where it is."""
+        run, found = self.work.run, dict[str, Any](weights_hash=stage.weights_hash)
+        if stage.finished:
+            found["path"] = stage.keep(self.work).relative_to(run.root).as_posix()
+        elif pickle := self._pickles[stage.name]:
+            kind = type(stage.ready)
+            found |= {"stored": store_weights(run, pickle), "ready": f"{kind.__module__}.{kind.__qualname__}"}
+            if stage.name == "reference":
+                found["embedding_size"] = self._embedding_size
+        return found
 
     def _routing_key(
         self,
@@ -180,13 +178,9 @@ class FinishedStages:
 
     def _code(self, policy: PolicyOptions) -> dict[str, str | None]:
         """The user's classes that a bundle would import."""
-        stored = [
-            self.models[stage.name] for stage in self.stages if stage.finished or self._pickles[stage.name]
-        ]
-        return outside_code(
-            [
-                policy_of(policy),
-                *stored,
-                *(e for m in stored if isinstance(m, ReferenceNetwork) for e in m.encoders),
-            ]
-        )
+        parts: list[object] = [policy_of(policy)]
+        for stage in self.stages:
+            if stage.finished or self._pickles[stage.name]:
+                parts.append(model := self.models[stage.name])
+                parts += model.encoders if isinstance(model, ReferenceNetwork) else ()
+        return outside_code(parts)

@@ -61,7 +61,7 @@ def fit(
     groups, cases = by_group(options, OwnData), Frame(frame)
     described = _described(cases, label, sources, groups["data"])
     parts: dict[str, Any] = {
-        "reference": ReferenceModule(encoders=dict(encoders) if encoders else None),
+        "reference": ReferenceModule(encoders=dict(encoders)) if encoders else None,
         "policy": PolicyOptions(**groups["policy"]),
         "model": model,
         "certification": CertificationOptions(**groups["certification"]),

@@ -35,19 +35,18 @@ def identity(model: object) -> Any:
 
 def behaviour(models: Mapping[str, Any], data: RoleData, device: torch.device) -> str:
     """A hash of the outputs for some tuning cases, since code can also read globals and files."""
+    batches = [next(iter(data.loader("tuning")))]
     if only_predicts(models["reference"]):
-        known = EncodedCases.of(
-            data.task, box := BlackBox(data.task, models["reference"]), [next(iter(data.loader("tuning")))]
-        )
+        box = BlackBox(data.task, models["reference"])
+        known = EncodedCases.of(data.task, box, batches)
         return hash_weights({"probabilities": box.probabilities(known.features_for(box), known.present)})
-    cases = embed(models["reference"], data.task, [next(iter(data.loader("tuning")))], device)
+    cases = embed(models["reference"], data.task, batches, device)
     with full_precision(device):
         outputs = {"embeddings": cases.embeddings, "logits": models["reference"].fuse(cases.embeddings)}
         if (completion := models.get("completion")) is not None:
             noise = torch.full((len(cases), 2, completion.noise_size), 0.5, device=device)
-            outputs["drawn"] = completion.complete(
-                torch.where(cases.start[..., None], cases.embeddings, 0), cases.start, noise
-            )
+            observed = torch.where(cases.start[..., None], cases.embeddings, 0)
+            outputs["drawn"] = completion.complete(observed, cases.start, noise)
     return hash_weights(outputs)
 
 

@@ -24,7 +24,7 @@ from routecert.pipeline.run import Run
 from routecert.pipeline.settings import Settings
 from routecert.pipeline.stage_list import StageList
 from routecert.pipeline.stages import CompletionStage, ReferenceStage, Stage
-from routecert.pipeline.trainers import in_each_process
+from routecert.pipeline.trainers import run_test_callbacks
 from routecert.pipeline.workspace import Workspace
 from routecert.predictors.black_box import only_predicts
 from routecert.protocols import CompletionModel, ReferenceModel, RoleData
@@ -34,6 +34,11 @@ from routecert.store.routed import load_weights, store_weights
 from routecert.tracking.runs import WandbOptions
 
 AnyPolicy = str | Policy | PolicyOptions
+
+
+def is_ready_model(model: object) -> bool:
+    """Whether it predicts and cannot be fitted. A `FrozenEstimator` has a `fit` that does nothing."""
+    return only_predicts(model) and (not hasattr(model, "fit") or type(model).__name__ == "FrozenEstimator")
 
 
 class Pipeline:
@@ -88,14 +93,21 @@ class Pipeline:
                 model that cannot be fitted, such as a `FrozenEstimator`, stands for `reference`.
             quiet: Print nothing.
         """
-        self.data = (
-            make_module("data", data, RoleDataModule, DATA_SETS) if isinstance(data, str | dict) else data
-        )
-        if only_predicts(model) and (not hasattr(model, "fit") or type(model).__name__ == "FrozenEstimator"):
+        if isinstance(data, str | dict):
+            data = make_module("data", data, RoleDataModule, DATA_SETS)
+        self.data = data
+        if is_ready_model(model):
+            if reference is not None:
+                raise InputError(
+                    "The model is ready, so it has no use for encoders or `reference`. Drop one."
+                )
             reference, model = model, None
         is_direct = only_predicts(reference) or (completion is None and not completion_ckpt)
         self.policy = options_of(policy, direct=is_direct).with_model(model)
-        self.certification, wandb = certification_of(certification), wandb or WandbOptions(mode="disabled")
+        if only_predicts(reference) and self.policy.model:
+            raise InputError("A ready model predicts for every pattern, so `model` is not fitted. Drop one.")
+        self.certification = certification_of(certification)
+        wandb = wandb or WandbOptions(mode="disabled")
         first = ReferenceStage(reference, reference_ckpt)
         self._stages = StageList(first, CompletionStage(completion, completion_ckpt, first))
         self.reused = [stage.given.weights_hash for stage in self._stages if stage.given]
@@ -166,12 +178,15 @@ class Pipeline:
             write_json(work.run.root / "metrics.json", finite)
         return metrics
 
-    def check_parts(self) -> None:
-        """For a caller that trains nothing: refuse a policy whose models are not ready. No data is read."""
+    def check_parts(self) -> list[str]:
+        """For a caller that trains nothing: refuse models that are not ready, and name any that go unused."""
         completes = self._stages.need_completions([self.policy])
-        for stage in self._stages if completes else [self._stages.reference]:
+        needed = list(self._stages) if completes else [self._stages.reference]
+        refuse_unused(self.policy)
+        for stage in needed:
             if not stage.is_done:
                 require(f"the {stage.name} model", stage.module, stage.protocol)
+        return self._stages.unused_notes(self.policy, needed)
 
     def certify_in(
         self, trainer: Trainer, data_key: str | None, provenance: Mapping[str, Any]
@@ -186,7 +201,7 @@ class Pipeline:
 
     def _certify(self) -> None:
         callback = CertificationCallback.of(self, self._work.data_key())
-        in_each_process(self._work.trainer(None, [callback], enable_progress_bar=False), lambda: None)
+        run_test_callbacks(self._work.trainer(None, [callback], enable_progress_bar=False))
 
     def _check_options(self, policies: Sequence[PolicyOptions]) -> None:
         for policy in policies:
@@ -225,7 +240,8 @@ class Pipeline:
         with work.held(command):
             if work.is_main and (weights := self.policy.init_args.get("weights")):
                 store_weights(work.run, weights)
-            for note in self.data.splits.notes if fitting else ():
-                work.say(note)
+            if fitting:
+                for note in (*self.data.splits.notes, *stages.unused_notes(self.policy, needed)):
+                    work.say(note)
             stages.train_missing(work, needed, fitting=fitting)
             yield needed

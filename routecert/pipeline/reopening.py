@@ -10,19 +10,23 @@ from routecert.errors import InputError
 from routecert.models import ReferenceModule
 from routecert.parts import find_class
 from routecert.pipeline.changes import by_group
-from routecert.pipeline.pipeline import Pipeline
+from routecert.pipeline.pipeline import Pipeline, is_ready_model
 from routecert.pipeline.trainers import ONE_DEVICE
-from routecert.run_folder import RunFolder
+from routecert.predictors.loading import unpickled
+from routecert.run_folder import RunFolder, Stage
+from routecert.store.files import read_json
 from routecert.store.migrations import read_config
+from routecert.store.routed import load_weights
 
 
 def reopened(run: RunFolder, changes: Mapping[str, Any], model: Any = None) -> Pipeline:
-    """It prints nothing, and logs nothing to W&B."""
-    stored = read_config(run.config) if run.config.is_file() else {}
-    if not stored.get("reference"):
-        raise InputError(
-            f"{run.root} has no config.yaml that describes its models. Check the path, or build its "
-            "`Pipeline`."
+    """It prints nothing, and logs nothing to W&B. A ready model is unpickled from the run folder."""
+    if not run.config.is_file():
+        raise InputError(f"{run.root} has no config.yaml. Check the path, or build its `Pipeline`.")
+    stored, reference = read_config(run.config), None
+    if not is_ready_model(model):
+        reference = (
+            ReferenceModule(**stored["reference"]) if stored["reference"] else _ready(run, "reference")
         )
     data = stored["data"]
     groups = by_group(changes, find_class("data", data["class_path"], RoleDataModule, DATA_SETS))
@@ -31,8 +35,8 @@ def reopened(run: RunFolder, changes: Mapping[str, Any], model: Any = None) -> P
     return Pipeline(
         data | {"init_args": data["init_args"] | groups["data"]},
         run_dir=run.root,
-        reference=ReferenceModule(**stored["reference"]),
-        completion=stored["completion"],
+        reference=reference,
+        completion=stored["completion"] or _ready(run, "completion"),
         policy=PolicyOptions(**stored["policy"] | groups["policy"]),
         certification=CertificationOptions(**stored["certification"] | groups["certification"]),
         trainer=stored["trainer"] | ONE_DEVICE,
@@ -42,3 +46,13 @@ def reopened(run: RunFolder, changes: Mapping[str, Any], model: Any = None) -> P
         model=model,
         quiet=True,
     )
+
+
+def _ready(run: RunFolder, stage: Stage) -> Any:
+    """The user's model that the newest certificate read, or None if it read no completion model."""
+    models = read_json(run.certificate)["provenance"]["models"] if run.certificate.exists() else {}
+    if "stored" in (own := models.get(stage, {})):
+        return unpickled(load_weights(run, own["stored"]), own["ready"])
+    if own or stage == "reference":
+        raise InputError(f"{run.root} holds no copy of your {stage} model. Build its `Pipeline` again.")
+    return None

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """All that it knows is in its `folder`, so `Run(run_dir)` opens any run again."""
+    """The results in a run folder. It holds no other state, so `Run(run_dir)` opens any run again."""
 
     def __init__(self, run_dir: str | Path) -> None:
         self.folder = RunFolder(Path(run_dir))

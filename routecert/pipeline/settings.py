@@ -23,6 +23,7 @@ from routecert.store.migrations import read_config
 _NO_EFFECT = {*PLACEMENT, "enable_model_summary", "log_every_n_steps", "num_sanity_val_steps", "profiler"}
 # Data options that change no role, unless they also change the data's hash.
 _KEEP_ROLES = ("batch_size", "blank_cells", "identical_rows")
+_DEFAULT_MIN_STEPS = 1000
 _LIGHTNING_DEFAULTS = {name: given.default for name, given in inspect.signature(Trainer).parameters.items()}
 
 
@@ -76,11 +77,24 @@ class Settings:
         }
         return {stage: self.stored[stage], "trainer": effective}
 
+    @property
+    def min_steps(self) -> int:
+        """The reference model's fewest optimiser steps. A user who sets the length of training gets no more."""
+        if (given := self.stored["reference"].get("min_steps")) is not None:
+            return int(given)
+        trainer = self.stage("reference")["trainer"]
+        is_default = (
+            trainer.get("max_epochs") == TRAINER_DEFAULTS["max_epochs"] and "max_steps" not in trainer
+        )
+        return _DEFAULT_MIN_STEPS if is_default else 0
+
     def training(self) -> dict[str, Any]:
         """Two runs have "the same config" when these agree."""
         settings = {"seed_everything": self.stored["seed_everything"], "data": self.data(for_training=True)}
         for stage in STAGES:
             settings |= {stage: self.stored[stage], f"{stage}_trainer": self.stage(stage)["trainer"]}
+        if settings["reference"]:
+            settings["reference"] = settings["reference"] | {"min_steps": self.min_steps}
         return settings
 
     def assigns_roles_as(self, path: Path) -> bool:
@@ -139,8 +153,7 @@ def _defaults(kind: type) -> dict[str, Any]:
 def _differences(before: Any, after: Any, name: str) -> Iterator[str]:
     if isinstance(before, Mapping) and isinstance(after, Mapping):
         for key in {**before, **after}:
-            yield from _differences(
-                before.get(key), after.get(key), name if key == "init_args" else f"{name}.{key}"
-            )
+            option = name if key == "init_args" else f"{name}.{key}"
+            yield from _differences(before.get(key), after.get(key), option)
     elif before != after:
         yield f"{name} was {before!r} and is now {after!r}"

@@ -34,15 +34,20 @@ class StageList:
         is_read = (
             target == "reference"
             or reference.ready is not None
+            or reference.has_own_encoders
             or not all(policy_of(policy).has_own_models for policy in policies)
-            or (
-                reference.finished.record["network"].get("encoders")
-                if reference.finished
-                else reference.module.encoders
-            )
             or sources_to_embed(work.data.task, work.data.splits)
         )
         return [reference] if is_read else []
+
+    def unused_notes(self, policy: PolicyOptions, needed: Sequence[Stage]) -> list[str]:
+        """A model that the user chose is not refused, as `compare` or another policy may read it later."""
+        return [
+            f"The {stage.name} model is not used, as the {policy.name} policy does not read it here. "
+            "The look_ahead policy reads both models."
+            for stage in self
+            if stage.is_customised and stage not in needed
+        ]
 
     def need_completions(self, policies: Sequence[PolicyOptions]) -> bool:
         """Refuse policies that the models cannot serve."""
@@ -67,13 +72,12 @@ class StageList:
         """Take the run's finished models, and refuse a run of another config."""
         # Outside `fit`, the trainers and the sizes of a model that is replaced are moot.
         moot = [f"{stage.name}_trainer" for stage in self] + [stage.name for stage in self if stage.given]
-        moot.append("reference.min_steps")  # so that `certify --config auto` suits any run
+        moot.append("reference.min_steps")
         for stage in self:
             if stage.given:  # a reused model keeps the settings that it was trained with
                 work.settings.stored[stage.name] = stage.given.record["settings"][stage.name]
-        if work.is_trained and (
-            changed := work.settings.changes_since(work.run.config, [] if fitting else moot)
-        ):
+        changed = work.is_trained and work.settings.changes_since(work.run.config, [] if fitting else moot)
+        if changed:
             raise InputError(
                 f"{work.run.root} was trained with another config: {changed}. "
                 "Restore those options, or run `fit` with a new --run_dir."

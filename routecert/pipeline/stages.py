@@ -16,6 +16,7 @@ from routecert.acquire.estimate import check_noise, check_weights
 from routecert.errors import InputError
 from routecert.models import CompletionModule, DiffusionModule, ReferenceModule, VAEModule
 from routecert.models.completion import embedding_loader
+from routecert.models.stage import StageModule
 from routecert.networks.completion import CompletionNetwork
 from routecert.networks.embedding import embed
 from routecert.networks.precision import ready_to_route
@@ -37,7 +38,7 @@ COMPLETION_MODULES: dict[str, type[CompletionModule]] = {
 
 
 class Stage(ABC):
-    """One model, and how to come by it.
+    """One of a run's models, and how it is trained or loaded.
 
     Attributes:
         module: What trains it.
@@ -47,6 +48,7 @@ class Stage(ABC):
 
     name: ClassVar[run_folder.Stage]
     protocol: ClassVar[tuple[str, ...]]
+    default_module: ClassVar[type[StageModule]]
 
     def __init__(self, module: Any, ready: Any, checkpoint: str | Path | None) -> None:
         self.module, self.ready = module, ready
@@ -63,6 +65,16 @@ class Stage(ABC):
     @property
     def is_done(self) -> bool:
         return self.ready is not None or self.finished is not None
+
+    @property
+    def is_customised(self) -> bool:
+        """Whether the user gave a ready model, or a module that differs from the default one."""
+        if self.module is None:
+            return self.ready is not None
+        return (
+            type(self.module) is not self.default_module
+            or self.module.hparams != self.default_module().hparams
+        )
 
     @property
     def weights_hash(self) -> str | None:
@@ -110,11 +122,18 @@ class Stage(ABC):
 class ReferenceStage(Stage):
     name = "reference"
     protocol = ("encode", "fuse")
+    default_module = ReferenceModule
 
     def __init__(self, given: object, checkpoint: str | Path | None) -> None:
         trains = given is None or type(given) is ReferenceModule
         module, ready = (given or ReferenceModule(), None) if trains else (None, given)
         super().__init__(module, ready, checkpoint)
+
+    @property
+    def has_own_encoders(self) -> bool:
+        return bool(
+            self.finished.record["network"].get("encoders") if self.finished else self.module.encoders
+        )
 
     def model(self, work: Workspace) -> Any:
         return self.finished.reference(work.data.task) if self.finished else self.ready
@@ -147,9 +166,8 @@ class ReferenceStage(Stage):
         extra_targets = next(iter(data.loader("reference"))).get("extra_targets")
         module.build(data.task, 0 if extra_targets is None else extra_targets.shape[1])
         module.fit_normalisation(work.batches("reference", "Measuring"))
-        trainer = train(
-            work, self.name, module, data.loader("reference", shuffle=True), data.loader("tuning")
-        )
+        loaders = data.loader("reference", shuffle=True), data.loader("tuning")
+        trainer = train(work, self.name, module, *loaders)
         module.fit_temperature(work.embed(module.network, "tuning"))
         self.finished = finish(work, self.name, module, trainer)
 
@@ -162,6 +180,7 @@ class ReferenceStage(Stage):
 class CompletionStage(Stage):
     name = "completion"
     protocol = ("noise_size", "complete")
+    default_module = VAEModule
 
     def __init__(self, given: object, checkpoint: str | Path | None, reference: ReferenceStage) -> None:
         trains = isinstance(given, str | dict | CompletionModule)

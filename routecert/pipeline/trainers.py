@@ -4,7 +4,7 @@ import inspect
 import logging
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -45,19 +45,13 @@ class _AtomicCheckpoints(TorchCheckpointIO):
 
 
 class _Idle(LightningModule):
-    def __init__(self, work: Callable[[], object]) -> None:
-        super().__init__()
-        self.work = work
-
     def test_step(self, batch: object) -> None:
-        """The work reads the data itself."""
-
-    def on_test_end(self) -> None:
-        self.work()
+        """The callbacks read the data themselves."""
 
 
-def in_each_process(trainer: Trainer, work: Callable[[], object]) -> None:
-    trainer.test(_Idle(work), DataLoader(range(trainer.world_size)), verbose=False)  # type: ignore[arg-type]
+def run_test_callbacks(trainer: Trainer) -> None:
+    """Run the trainer's `on_test_end` hooks in each of its processes."""
+    trainer.test(_Idle(), DataLoader(range(trainer.world_size)), verbose=False)  # type: ignore[arg-type]
 
 
 def add_trainer_options(parser: ArgumentParser) -> None:

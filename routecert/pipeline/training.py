@@ -16,14 +16,12 @@ from routecert.models import CompletionModule, ReferenceModule
 from routecert.pipeline.epoch_lines import EpochLines
 from routecert.pipeline.keep_best import KeepBest
 from routecert.pipeline.resuming import ExactResume
-from routecert.pipeline.trainers import TRAINER_DEFAULTS
 from routecert.pipeline.workspace import Workspace
 from routecert.run_folder import Stage
 from routecert.store.checkpoints import FinishedModel, read_checkpoint
 
 Module = ReferenceModule | CompletionModule
 _FEW_STEPS = 200
-_DEFAULT_MIN_STEPS = 1000
 
 
 def train(
@@ -34,9 +32,9 @@ def train(
     last = folder / "last.ckpt"
     if resuming := last.exists():
         epoch = read_checkpoint(last, "Delete it to train this model from the start.")["epoch"]
-    work.say(
-        f"Resuming the {stage} model after epoch {epoch + 1}" if resuming else f"Training the {stage} model"
-    )
+        work.say(f"Resuming the {stage} model after epoch {epoch + 1}")
+    else:
+        work.say(f"Training the {stage} model")
     best = KeepBest(f"{stage}/tuning_loss")
     longer = _options_for_min_steps(work, stage, module, len(cases))
     # Unmonitored, since a monitored checkpoint only advances when the loss improves.
@@ -87,9 +85,7 @@ def _options_for_min_steps(work: Workspace, stage: Stage, module: Module, n_batc
     if epochs < 1 or trainer.max_steps > 0:
         return {}
     steps = epochs * math.ceil(n_batches / trainer.world_size / trainer.accumulate_grad_batches)
-    wanted = module.min_steps
-    if wanted is None:
-        wanted = _DEFAULT_MIN_STEPS if epochs == TRAINER_DEFAULTS["max_epochs"] else 0
+    wanted = work.settings.min_steps
     if steps >= wanted:
         if steps < _FEW_STEPS:
             work.say(

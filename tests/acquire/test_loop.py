@@ -100,7 +100,11 @@ def test_nan_in_every_unbought_source_changes_nothing(name, direct):
             return sources[source.name][rows], {}
 
         predictor = world.predictor(direct)
-        known = np.hstack([predictor.features(index, sources) for index in range(5)]) if encoded_beforehand else None
+        known = (
+            np.hstack([predictor.features(index, sources) for index in range(5)])
+            if encoded_beforehand
+            else None
+        )
         cases = CasesToRoute(list(map(str, range(50))), nothing, everything, everything, nothing, read, known)
         return Loop(predictor, policy).run(cases)
 
@@ -168,9 +172,7 @@ def test_sixty_two_sources_route_without_enumerating_patterns():
 def test_budget_admits_costs_that_sum_to_it_on_paper():
     task = make_task([0.1, 0.2])
     world = World.random(task)
-    assert (
-        world.route(make_policy("buy_everything", task, budget=0.3), world.cases(1)).observed == 3
-    )
+    assert world.route(make_policy("buy_everything", task, budget=0.3), world.cases(1)).observed == 3
 
 
 def test_autocast_does_not_reach_routing():

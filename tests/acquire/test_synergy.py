@@ -8,8 +8,7 @@ from tests.runs import succeed
 def test_look_ahead_resolves_the_synergy_mass_more_than_greedy(tmp_path):
     sizes = {"reference": 2000, "completion": 3000, "tuning": 500, "calibration": 200, "evaluation": 600}
     data = [
-        "--data=Synergy",
-        "--data.pair_mass=0.3",
+        "--config=synergy",
         f"--data.sizes={json.dumps(sizes)}",
         "--data.batch_size=64",
     ]

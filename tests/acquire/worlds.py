@@ -9,11 +9,11 @@ from routecert.acquire.loop import CasesToRoute, Loop, case_keys
 from routecert.acquire.policies.gain import GainPolicy
 from routecert.acquire.policies.ordered import FixedOrder, StopOnConfidence
 from routecert.acquire.translation import policy_class
-from routecert.networks.noise import NoiseBank
-from routecert.predictors.loading import predictor_of
 from routecert.networks.completion import COMPLETION_NETWORKS, CompletionShape
 from routecert.networks.masks import to_masks, to_patterns
+from routecert.networks.noise import NoiseBank
 from routecert.networks.reference import ReferenceNetwork, ReferenceShape
+from routecert.predictors.loading import predictor_of
 from routecert.task import Source, SourceFormat, Task
 from tests.acquire.oracle import Oracle
 
@@ -110,7 +110,9 @@ class World:
             oracle.route(
                 embeddings, start.nonzero()[:, 0].tolist(), available.nonzero()[:, 0].tolist(), int(key)
             )
-            for embeddings, start, available, key in zip(*cases[:3], case_keys(map(str, cases[3].tolist()), 0), strict=True)
+            for embeddings, start, available, key in zip(
+                *cases[:3], case_keys(map(str, cases[3].tolist()), 0), strict=True
+            )
         ]
 
 

@@ -1,7 +1,7 @@
 import re
 import subprocess
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import pytest
 import yaml
@@ -71,7 +71,7 @@ def test_bad_config_file_is_explained(tmp_path, capsys, text, expected):
 
 def test_certify_needs_a_trained_run(tmp_path, capsys):
     assert "--run_dir" in refusal(capsys, "certify")
-    assert "no finished reference model" in refusal(capsys, "certify", "--run_dir", tmp_path)
+    assert "no finished run" in refusal(capsys, "certify", "--run_dir", tmp_path)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -130,7 +130,7 @@ def test_paper_config_has_none_of_our_additions_even_over_ours():
         pipeline_of("--config=ptbxl", "--config=ptbxl_no_mi_cap", "--config=ptbxl_paper"),
     ):
         assert pipeline.policy == PolicyOptions(name="look_ahead", confidence="completions")
-        assert pipeline.certification == CertificationOptions(target="label", test="split")
+        assert pipeline.certification == replace(pipeline_of("--config=paper").certification, target="label")
     assert paper.settings.training() == ours.settings.training()
 
 

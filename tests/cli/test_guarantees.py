@@ -23,6 +23,7 @@ def certified(run, *args):
     ("args", "words"),
     [
         ("--config simultaneous", "every pattern at once"),
+        ("--config paper", "reference model"),
         ("--config cov", "prediction set"),
         ("--config cov --certification.a_min 0.5", "answers at least 50%"),
         ("--config coarsened", "cell of patterns"),

@@ -14,7 +14,7 @@ import lightning
 import pytest
 
 from examples import own_completion
-from routecert.acquire.engine import Engine
+from routecert.acquire.loop import Loop
 from routecert.callbacks import CertificationCallback
 from routecert.datamodules import Simulated
 from routecert.errors import Terminated
@@ -68,7 +68,7 @@ def sigterm_in_routing(monkeypatch):
         os.kill(os.getpid(), signal.SIGTERM)
         pytest.fail("routing went on")
 
-    monkeypatch.setattr(Engine, "route", route)
+    monkeypatch.setattr(Loop, "run", route)
     before = signal.getsignal(signal.SIGTERM)
     yield
     assert signal.getsignal(signal.SIGTERM) == before

@@ -20,7 +20,7 @@ def test_trained_run_certifies_new_units_from_all_their_cases(tmp_path, capsys):
         yaml.safe_dump({"data": {"class_path": "OwnData", "init_args": data}})
     )
     quick = ["--policy.name=buy_everything", "--policy.confidence=direct", "--trainer.max_epochs=8"]
-    quick += ["--certification.target=label", "--data.batch_size=64"]
+    quick += ["--certification.per_unit=null", "--data.batch_size=64"]
     run = succeed("fit", tmp_path / "run", f"--config={config}", *quick)
     before, splits = certificate_of(run), read_json(run / "splits.json")
 
@@ -36,6 +36,6 @@ def test_trained_run_certifies_new_units_from_all_their_cases(tmp_path, capsys):
     assert routecert("report", run, "--figures") == 0
     assert "of cases are answered, at a mean cost of at most 4" in (run / "report.html").read_text()
 
-    succeed("certify", run, "--config=auto")
+    succeed("certify", run, "--config=auto", "--certification.per_unit=auto")
     assert certificate_of(run)["per_unit"] == "all"
     assert certificate_of(run)["evaluation"]["answered_fraction"] > 0.5

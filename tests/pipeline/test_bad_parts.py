@@ -148,8 +148,9 @@ def encoding(encoder, source="xray"):
     ],
 )
 def test_part_is_refused_before_anything_is_written(tmp_path, parts, message):
+    usual = {"data": small_data(), "policy": "look_ahead", "trainer": TRAINER}
     with pytest.raises(InputError, match=message):
-        Pipeline(**{"data": small_data(), "trainer": TRAINER} | parts(), run_dir=tmp_path / "run").fit()
+        Pipeline(**usual | parts(), run_dir=tmp_path / "run").fit()
     assert not (tmp_path / "run").exists()
 
 
@@ -194,7 +195,7 @@ class IgnoresTheFloor(Certifier):
 def test_certifier_cannot_answer_below_the_floor_of_a_cap_on_misses(reusing, tmp_path):
     options = CertificationOptions.of(IgnoresTheFloor(), miss_cap={"worn": 0.05})
     with pytest.raises(InputError, match="keeps its caps"):
-        Pipeline(certification=options, run_dir=tmp_path, **reusing).fit()
+        Pipeline(policy="buy_everything", certification=options, run_dir=tmp_path, **reusing).fit()
 
 
 def test_class_that_no_other_process_could_import_certifies_but_is_not_exported(reusing, tmp_path):

@@ -48,10 +48,8 @@ def test_example_verifies_exports_and_serves_the_certified_answers(example, tmp_
             Bundle.load(tmp_path / "bundle")
     bundle = Bundle.load(tmp_path / "bundle", allow_code=bool(EXAMPLES[name]))
     certificate, (cases,) = load_run(run.folder)
-    cases, batch = (
-        cases.of_role("evaluation"),
-        next(iter(pipeline_of("--run_dir", run.folder.root).data.loader("evaluation"))),
-    )
+    cases = cases.of_role("evaluation")
+    batch = next(iter(pipeline_of("--run_dir", run.folder.root).data.loader("evaluation")))
     answered = certificate.answers(cases)
     assert answered.mean() > 0.5
     for row in range(40):
@@ -79,7 +77,7 @@ def test_parts_come_by_class_path_and_the_run_resumes_and_compares(tmp_path, cap
     }
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump(config))
     run = succeed(
-        "fit", tmp_path / "run", f"--config={tmp_path / 'mine.yaml'}", *SMALL, "--trainer.max_epochs=2"
+        "fit", tmp_path / "run", *SMALL, f"--config={tmp_path / 'mine.yaml'}", "--trainer.max_epochs=2"
     )
     first = certificate_of(run)
     assert first["policy"]["settings"]["rule"]["confidence"] == 0.7

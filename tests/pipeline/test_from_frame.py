@@ -29,10 +29,10 @@ from routecert.deploy import Bundle
 from routecert.errors import InputError
 from routecert.models import ReferenceModule, load_reference
 from routecert.networks import Backbone
-from routecert.networks.specialists.estimator import Estimator
-from routecert.networks.specialists.estimator_spec import build, spec_of
-from routecert.networks.specialists.folds import Folds
 from routecert.parts import imports_refused
+from routecert.predictors.estimator import Estimator
+from routecert.predictors.estimator_spec import build, spec_of
+from routecert.predictors.specialists.folds import Folds
 from tests.deploy.tables import SOURCES, assert_as_certified, clinic, ordered_until_done, read_routes
 from tests.runs import PROGRAM, succeed
 from tests.runs import routecert as command
@@ -74,10 +74,9 @@ def test_frame_and_file_give_the_same_certificate(planned, tmp_path):
     config = {
         "data": {"class_path": "OwnData", "init_args": data},
         "model": {"class_path": "sklearn.pipeline.Pipeline", "init_args": {"steps": steps}},
-        "certification": {"target": "label"},
     }
     (tmp_path / "my.yaml").write_text(yaml.safe_dump(config))
-    flags = "--config", tmp_path / "my.yaml", "--config=auto", "--policy.max_mean_cost=3.5"
+    flags = "--config", tmp_path / "my.yaml", "--policy.max_mean_cost=3.5"
     from_file, from_frame = Run(succeed("fit", tmp_path / "run", *flags)).certificate, planned.certificate
     for part in ("patterns", "statement", "evaluation", "calibration", "options", "task"):
         assert getattr(from_file, part) == getattr(from_frame, part)
@@ -138,10 +137,10 @@ def halved(values):
 
 
 def stored(model):
-    columns = torch.randn(200, 2, generator=torch.Generator().manual_seed(0))
-    cases = Folds(columns, 2 * (columns[:, 0] > 0), torch.zeros(200), torch.ones(200), 1, 3)
+    columns = np.random.default_rng(0).normal(size=(200, 2)).astype("f4")
+    cases = Folds(columns, 2 * (columns[:, 0] > 0), np.zeros(200, int), np.ones(200, bool), 1, 3)
     fitted = Estimator.fitted(json.loads(json.dumps(spec_of(model), allow_nan=False)), ["a", "b"], cases, 0)
-    return fitted.stored(columns, torch.Generator())
+    return fitted.to_arrays(columns, 0)
 
 
 @pytest.mark.parametrize(
@@ -158,16 +157,16 @@ def stored(model):
 def test_estimator_is_described_stored_and_loaded_with_no_code_of_the_users(model):
     assert repr(build(spec_of(model))) == repr(model)
     with imports_refused("No."):
-        loaded = Estimator.loaded(stored(model))
-    assert loaded.probabilities(torch.tensor([[-1.0, 0], [1, 0]])).argmax(dim=1).tolist() == [0, 2]
+        loaded = Estimator.from_arrays(stored(model))
+    assert loaded.probabilities(np.array([[-1.0, 0], [1, 0]])).argmax(axis=1).tolist() == [0, 2]
 
 
 def test_stored_estimator_is_refused_if_it_needs_code_or_predicts_differently():
     weights = stored(make_pipeline(FunctionTransformer(halved), LogisticRegression()))
     with imports_refused("No."), pytest.raises(InputError, match="halved"):
-        Estimator.loaded(weights)
+        Estimator.from_arrays(weights)
     with pytest.raises(InputError, match="predicts differently here"):
-        Estimator.loaded(weights | {"probed": weights["probed"] * 0.99})
+        Estimator.from_arrays(weights | {"probed": weights["probed"] * 0.99})
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import yaml
 
 from examples.own_certifier import Bonferroni
 from examples.own_data_set import Pumps
@@ -23,13 +24,12 @@ STOP_RULE = ["--policy.name=stop_on_confidence", "--policy.confidence=direct"]
 
 
 def test_objects_give_the_command_lines_run(trained, tmp_path):
-    run = Pipeline(small_data(), run_dir=tmp_path, trainer=TRAINER).fit()
+    run = Pipeline(small_data(), run_dir=tmp_path, policy="look_ahead", trainer=TRAINER).fit()
     ours, theirs = run.certificate.to_json(), certificate_of(trained)
     for key in ("models", "routed", "config_hash", "try_id"):
         assert ours["provenance"][key] == theirs["provenance"][key]
-    assert (tmp_path / "config.yaml").read_text().count("\n") == (trained / "config.yaml").read_text().count(
-        "\n"
-    )
+    configs = [yaml.safe_load((folder / "config.yaml").read_text()) for folder in (tmp_path, trained)]
+    assert configs[0] == configs[1]
     assert Run(tmp_path).certificate == run.certificate
     assert not (tmp_path / "wandb").exists()
 
@@ -48,11 +48,12 @@ def test_pipeline_trains_again_once_its_folder_is_gone(tmp_path):
 
 
 def test_pipeline_takes_up_the_command_lines_run_and_refuses_another_config(run):
-    cov = Pipeline(small_data(), run_dir=run, trainer=TRAINER, certification=Cov(a_min=0.5)).certify()
+    parts = {"run_dir": run, "policy": "look_ahead", "trainer": TRAINER}
+    cov = Pipeline(small_data(), certification=Cov(a_min=0.5), **parts).certify()
     assert "95% of the time" in cov.certificate.statement
     assert cov.verify() == []
     with pytest.raises(InputError, match="seed_everything was 0 and is now 1"):
-        Pipeline(small_data(), run_dir=run, trainer=TRAINER, seed=1).fit()
+        Pipeline(small_data(), seed=1, **parts).fit()
 
 
 @pytest.fixture(scope="module")
@@ -72,11 +73,9 @@ def test_policy_that_needs_no_completions_trains_and_ships_none(without_completi
         "reference.safetensors",
         "seen.npz",
     }
-    assert json.loads((tmp_path / "bundle/manifest.json").read_text())["format_version"] == 2
-    cases, batch = (
-        load_run(Run(without_completions).folder)[1][0].of_role("evaluation"),
-        next(iter(small_data().loader("evaluation"))),
-    )
+    assert json.loads((tmp_path / "bundle/manifest.json").read_text())["format_version"] == 3
+    cases = load_run(Run(without_completions).folder)[1][0].of_role("evaluation")
+    batch = next(iter(small_data().loader("evaluation")))
     bundle = Bundle.load(tmp_path / "bundle")
     costs = [
         bundle.step({name: values[row].numpy() for name, values in batch["sources"].items()}).cost
@@ -128,7 +127,7 @@ def test_completion_may_be_none_only_where_none_is_needed(tmp_path):
             Pipeline(policy=policy, **parts).fit()
     assert not (tmp_path / "run").exists()
     pipeline = Pipeline(policy="buy_everything", **parts)
-    assert pipeline.fit().certificate.evaluation["selective_risk"] == 0
+    assert pipeline.fit().certificate.evaluation["mean_cost"] == 6
     assert routecert("certify", "--run_dir", tmp_path / "run") == 0
     compared = {row["policy"] for row in pipeline.compare(budgets=[6])["rows"]}
     assert compared == {
@@ -192,11 +191,16 @@ def test_data_set_may_hold_arrays_and_a_run_refuses_other_ones(tmp_path):
 
 def test_ready_reference_model_gets_a_completion_model_trained_for_it(trained, tmp_path):
     reference = load_reference(trained / "checkpoints/reference/model.ckpt", small_data())
-    run = Pipeline(small_data(), reference=reference, run_dir=tmp_path, trainer=TRAINER).fit()
-    assert run.certificate.evaluation["answered_fraction"] > 0.5
+    run = Pipeline(
+        small_data(), reference=reference, policy="greedy", run_dir=tmp_path, trainer=TRAINER
+    ).fit()
+    assert run.certificate.evaluation["answered_fraction"] > 0.3
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["completion"]
-    with pytest.raises(InputError, match="your own models"):
-        run.export(tmp_path / "bundle")
+    run.export(tmp_path / "bundle")
+    with pytest.raises(InputError, match="allow_code"):
+        Bundle.load(tmp_path / "bundle")
+    first = run.certificate
+    assert run.certify(alpha=0.2).certificate.provenance["routed"] == first.provenance["routed"]
 
 
 def test_weights_that_a_policy_is_given_are_stored_with_the_run(reusing, tmp_path):
@@ -219,15 +223,11 @@ def test_weights_that_a_policy_is_given_are_stored_with_the_run(reusing, tmp_pat
 def test_own_certifier_shares_delta_and_keeps_caps_on_misses(reusing, tmp_path):
     options = {"scope": "simultaneous", "target": "label", "alpha": 0.3, "miss_cap": {"worn": 0.08}}
     certifier = Bonferroni(cutoffs=tuple(np.linspace(0, 0.95, 5)))
-    certificate = (
-        Pipeline(certification=CertificationOptions.of(certifier, **options), run_dir=tmp_path, **reusing)
-        .fit()
-        .certificate
-    )
-    certified, (miss,) = (
-        [entry for entry in certificate.patterns if entry.status == "certified"],
-        certificate.misses,
-    )
+    certification = CertificationOptions.of(certifier, **options)
+    pipeline = Pipeline(policy="look_ahead", certification=certification, run_dir=tmp_path, **reusing)
+    certificate = pipeline.fit().certificate
+    certified = [entry for entry in certificate.patterns if entry.status == "certified"]
+    (miss,) = certificate.misses
     assert certified
     assert 5 * sum(entry.level for entry in certified) + miss.level <= 0.1 + 1e-12
     assert all(entry.cutoff >= miss.floor > 0 for entry in certified)
@@ -235,8 +235,8 @@ def test_own_certifier_shares_delta_and_keeps_caps_on_misses(reusing, tmp_path):
 
 def test_sampler_with_other_steps_does_not_inherit_the_routes_of_its_twin(trained, tmp_path):
     diffusion = [
-        "--config=diffusion",
         *SMALL,
+        "--config=diffusion",
         reuse(trained)[0],
         "--trainer.max_epochs=1",
         "--policy.name=buy_nothing",

@@ -23,6 +23,8 @@ def test_experiment_runs_from_a_trained_model(run, name):
     else:
         options = json.loads((run / "certificate.json").read_text())["options"]
         assert config["certification"].items() <= options.items()
+        assert options["target"] == ("label" if name == "true_label" else "reference")
+        assert options["scope"] == ("simultaneous" if name == "simultaneous" else "pointwise")
 
 
 def test_the_activities_masks_lack_one_sensor_at_most():

@@ -1,4 +1,4 @@
-"""What a policy must offer: where cases stand goes in, and what each buys next comes out."""
+"""The base classes of policies, which choose what each case buys next."""
 
 from abc import abstractmethod
 from dataclasses import fields

@@ -16,15 +16,13 @@ class Random(Policy):
     reads_key = True
 
     def choose(self, cases: CaseState, market: Market, predictor: Predictor) -> Tensor:
-        mixed = cases.key[:, None] + 0x9E3779B9 * torch.arange(
-            cases.observed.shape[1], device=cases.key.device
-        )
+        sources = torch.arange(cases.observed.shape[1], device=cases.key.device)
+        mixed = cases.key[:, None] + 0x9E3779B9 * sources
         for _ in range(3):
             mixed &= 0xFFFFFFFF
             mixed = (mixed ^ mixed >> 16) * 0x45D9F3B
-        return market.singles.best(
-            (mixed & 0xFFFFFFFF).double(), market.singles.affordable(cases, self.budget)
-        )
+        allowed = market.singles.affordable(cases, self.budget)
+        return market.singles.best((mixed & 0xFFFFFFFF).double(), allowed)
 
 
 class BuyNothing(Policy):

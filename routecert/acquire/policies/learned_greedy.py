@@ -29,7 +29,7 @@ _CASES = 4000
 _STEPS = 400
 _LEAST_INFORMATION = 0.01  # in nats, for a source of average cost
 
-# The inputs before some purchases, the source that each bought, and what it told.
+# The inputs before some purchases, the source that each bought, and the information that it gave.
 Purchases = tuple[Floats, Ints, Floats]
 
 
@@ -59,15 +59,12 @@ class LearnedGreedy(ArrayPolicy):
         task, observed = predictor.task, position.observed
         probabilities = predictor.probabilities(position.features, observed)
         inputs = _inputs(task, predictor.columns(position.features, observed), observed, probabilities)
-        value, sizes = (
-            _per_cost(task, network, inputs),
-            sizes_without_completions(task, probabilities, observed),
-        )
+        value = _per_cost(task, network, inputs)
+        sizes = sizes_without_completions(task, probabilities, observed)
         allowed = position.affordable(task, self.budget) & (sizes > 0)[:, None]
         allowed &= (value > self.least) | (observed == 0)[:, None]
-        return Step(
-            allowed.any(axis=1) << np.where(allowed, value, -np.inf).argmax(axis=1), probabilities, sizes
-        )
+        best = np.where(allowed, value, -np.inf).argmax(axis=1)
+        return Step(np.where(allowed.any(axis=1), 1 << best, 0), probabilities, sizes)
 
     def fit(self, tuning: "TuningCases") -> Self:
         if tuning.fixed_predictor:
@@ -126,20 +123,17 @@ def _per_cost(task: Task, network: Arrays, inputs: Floats) -> Floats:
 
 
 def _learn(start: Arrays, seen: list[Purchases], random: np.random.Generator) -> Arrays:
-    inputs, source, told = (np.concatenate(parts) for parts in zip(*seen, strict=True))
+    inputs, source, gained = (np.concatenate(parts) for parts in zip(*seen, strict=True))
 
     def squared_error_slope(rows: Ints, logits: Floats) -> Floats:
-        place, entropy, slope = (
-            (0, np.arange(len(rows)), source[rows]),
-            inputs[rows, -1],
-            np.zeros_like(logits),
-        )
+        place = 0, np.arange(len(rows)), source[rows]
+        entropy, slope = inputs[rows, -1], np.zeros_like(logits)
         share = special.expit(logits[place])
-        slope[place] = (share * entropy - told[rows]) * entropy * share * (1 - share) / len(rows)
+        slope[place] = (share * entropy - gained[rows]) * entropy * share * (1 - share) / len(rows)
         return slope
 
     learner = Learner(start)
-    for step, rows in enumerate(random.integers(len(told), size=(_STEPS, 512))):
+    for step, rows in enumerate(random.integers(len(gained), size=(_STEPS, 512))):
         learner.backpropagate(inputs[rows][None], partial(squared_error_slope, rows))
         learner.step(4e-3 * (1 - step / _STEPS))
     return learner.copy()
