@@ -134,14 +134,15 @@ def audit_of_the_overall_error(policies, draw, options):
 
 
 def delta_to_the_closest_call(policies, draw, options):
-    """Gives all of δ to the pattern that only just passes, which takes its outcomes and not just its count."""
-    cases = draw.only("calibration").under(policies.blind)
+    """Gives all of δ to the pattern that only just passes, which takes its outcomes and not its count."""
+    kinds = replace(policies.blind, policy=replace(policies.blind.policy, answer_cutoff=0.0))
+    cases = draw.only("calibration").under(kinds)
     wrong, chances = cases.prediction != cases.reference, {}
     for pattern in policies.world.patterns:
         here = cases.terminal == pattern
         chances[cases.task.pattern_name(pattern)] = float(p_value(wrong[here].sum(), here.sum(), ALPHA))
     closest = max(chances, key=lambda name: chances[name] * (chances[name] <= DELTA))
-    return certifier()(policies, draw, replace(options, patterns=[closest]))
+    return Deployed(kinds, certify([cases], replace(options, patterns=[closest])).answers(kinds))
 
 
 def each_pattern_with_all_of_delta(policies, draw, options):
@@ -180,7 +181,7 @@ METHODS = (
     default("Default, no tuning cases", certifier(roles=("calibration",))),
     default("Default, planning cases", planned),
     default("Default, equal shares, split", delta_shares="equal", test="split"),
-    default("Default, true label, caps by class and on misses", **_CAPS),
+    default("Default, caps by class and on misses", **_CAPS | {"target": "reference"}),
     default("Default, family", certifier("rivals"), family="simultaneous"),
     default("Default, select then certify", certifier("stops"), family="select"),
     default("δ shared by the outcomes", delta_to_the_closest_call, cheats=True),

@@ -1,4 +1,4 @@
-"""Do the certificates of `--config auto` hold, from training and planning to the test?
+"""Do the certificates of a default run hold, from training and planning to the test?
 
     python benchmarks/validity_auto.py [--fits 2] [--repeats 500]
 
@@ -31,11 +31,9 @@ from routecert.task import Source
 SIZES = {"reference": 1000, "completion": 500, "tuning": 300, "calibration": 1000}
 N_MEMBERS = 6000
 CLAIMS = {
-    "Pointwise": [],
-    "Simultaneous, with a cap on misses": [
-        "--certification.scope=simultaneous",
-        "--certification.miss_cap={1: 0.1}",
-    ],
+    "Default": [],
+    "Simultaneous, with a cap on misses": ["--certification.miss_cap={1: 0.1}"],
+    "Pointwise": ["--certification.scope=pointwise"],
 }
 
 
@@ -59,7 +57,7 @@ class Clinic(RoleDataModule):
 
 
 def fit(seed: int, flags: list[str], run_dir: Path) -> tuple[Certificate, RoutedCases]:
-    given = ["--config=auto", "--policy.max_mean_cost=2.5", "--certification.target=label", *flags]
+    given = ["--config=auto", "--policy.max_mean_cost=2.5", *flags]
     given += [f"--run_dir={run_dir}", "--wandb.mode=disabled", "--trainer.enable_progress_bar=false"]
     run = Configuration("fit", given).pipeline(data=Clinic(split_seed=seed)).fit()
     certificate, (cases,) = load_run(run.folder)
@@ -67,13 +65,13 @@ def fit(seed: int, flags: list[str], run_dir: Path) -> tuple[Certificate, Routed
 
 
 def redrawn(cases: RoutedCases, options, repeats: int, seed: int):
-    tuning, members = (np.flatnonzero(cases.role == role) for role in ("tuning", "evaluation"))
-    role = np.repeat(
-        ["tuning", "calibration", "evaluation"], [len(tuning), SIZES["calibration"], len(members)]
-    )
+    """Certificates on new calibration cases, with the run's own guides."""
+    guides = np.flatnonzero(np.isin(cases.role, ("tuning", "planning")))
+    members = np.flatnonzero(cases.role == "evaluation")
+    role = np.concatenate([cases.role[guides], ["calibration"] * SIZES["calibration"], cases.role[members]])
     random, names = np.random.default_rng([2, seed]), np.arange(len(role)).astype(str)
     for _ in range(repeats):
-        rows = np.concatenate([tuning, random.choice(members, SIZES["calibration"]), members])
+        rows = np.concatenate([guides, random.choice(members, SIZES["calibration"]), members])
         yield certify([replace(cases.take(rows), role=role, case_id=names, unit=names)], options)
 
 

@@ -110,8 +110,8 @@ def sorted_rows(rng, n_confidences, by_position=False, n=274, **options):
     cases = cases.take(np.argsort(cases.prediction != cases.label, kind="stable"))
     names = np.arange(n).astype(str)
     cases = replace(cases, case_id=names, unit=names)
-    if by_position:  # one fixed permutation, which happens to put few of the last rows in the test
-        guides = np.random.RandomState(np.random.PCG64([0, 1])).permutation(n)[: round(0.3 * n)]
+    if by_position:  # of 20 fixed permutations, the one that puts the fewest of the last rows in the test
+        guides = np.random.RandomState(np.random.PCG64([15, 1])).permutation(n)[: round(0.3 * n)]
         cases = replace(cases, role=np.where(np.isin(np.arange(n), guides), "tuning", cases.role))
     certificate = certify([cases], replace(BASE, **options))
     return [certificate.calibration["answered_fraction"] > 0], certificate.calibration["answered_fraction"]

@@ -2,7 +2,7 @@
 
     python benchmarks/validity_served.py [--repeats 60]
 
-Each world runs as RouteCert handles it, and with the options that bring back a way to get it wrong.
+Each world runs with the planner and the default claim, and again with the options that get it wrong.
 """
 
 import argparse
@@ -71,13 +71,13 @@ class World:
 
 
 WORLDS = {
-    # Dealt by row number, some split seeds give calibration few of the last rows. This is the worst of 20.
+    # With roles by row number, some split seeds give calibration few of the last rows, as this one does.
     "Rows sorted by outcome": World(
         just_above_the_cap,
         1200,
-        lambda cases: cases.sort_values("y"),
+        lambda cases: cases.sort_values("y").assign(row=range(1, len(cases) + 1)),
         data={"split_seed": 2},
-        wrong_data={"old_split": True},
+        wrong_data={"case_id": "row"},
     ),
     "40% identical rows": World(
         often_no_findings,
@@ -96,13 +96,12 @@ def serve(world: World, wrongly: bool, seed: int, folder: Path) -> tuple[Bundle,
     rng, new = np.random.default_rng(seed), folder / "new.csv"
     world.saved(world.draw(rng, world.n_rows)).to_csv(folder / "cases.csv", index=False)
     data = {**world.data, **(world.wrong_data if wrongly else {})}
-    policy = {"cutoff": 0.85, "confidence": "direct", **(world.wrong_policy if wrongly else {})}
+    policy = {"max_mean_cost": 5.5, **(world.wrong_policy if wrongly else {})}
     Pipeline(
         OwnData(str(folder / "cases.csv"), sources=SOURCES, label="y", cache_dir=str(folder), **data),
         run_dir=folder / "run",
-        policy=PolicyOptions("stop_on_confidence", **policy),
-        certification=CertificationOptions(ALPHA, DELTA, target="label"),
-        trainer={"max_epochs": 8, "check_val_every_n_epoch": 8, "accelerator": "cpu"},
+        policy=PolicyOptions(**policy),
+        certification=CertificationOptions(ALPHA, DELTA),
         quiet=True,
     ).fit().export(folder / "bundle")
     bundle, cases = Bundle.load(folder / "bundle"), world.draw(rng, 6000)
@@ -111,18 +110,13 @@ def serve(world: World, wrongly: bool, seed: int, folder: Path) -> tuple[Bundle,
     return bundle, cases.join(pandas.read_csv(folder / "routes.csv"))
 
 
-def false_share(world: World, wrongly: bool, repeats: int) -> tuple[float, float]:
-    """The worst pattern's share of false certificates, and the share of cases answered."""
-    risks, answered = [], []
-    for seed in range(repeats):
-        with tempfile.TemporaryDirectory() as folder:
-            cases = serve(world, wrongly, seed, Path(folder))[1]
-        answers = cases[cases.status == "answered"]
-        risks.append((answers.p - answers.prediction).abs().groupby(answers.pattern).mean())
-        answered.append(len(answers) / len(cases))
-    return float(np.max((pandas.DataFrame(risks) > ALPHA).mean().to_numpy(), initial=0)), float(
-        np.mean(answered)
-    )
+def verdict(world: World, wrongly: bool, seed: int) -> tuple[bool, float]:
+    """Whether some pattern's true risk in service is over the cap, and the share of cases answered."""
+    with tempfile.TemporaryDirectory() as folder:
+        _, cases = serve(world, wrongly, seed, Path(folder))
+    answers = cases[cases.status == "answered"]
+    risks = (answers.p - answers.prediction).abs().groupby(answers.pattern).mean()
+    return bool((risks > ALPHA).any()), len(answers) / len(cases)
 
 
 def false_alarms(bundle: Bundle, routes: pandas.DataFrame, world: str, wrongly: bool, repeats: int) -> float:
@@ -151,16 +145,13 @@ def false_alarms(bundle: Bundle, routes: pandas.DataFrame, world: str, wrongly: 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "--repeats", type=int, default=60, help="fits for sorted rows; a third for the others"
-    )
+    parser.add_argument("--repeats", type=int, default=60, help="fits per world and way")
     repeats = parser.parse_args().repeats
     print("| World | False, done wrongly | False | Answered |\n|---|---|---|---|")
-    for place, (name, world) in enumerate(WORLDS.items()):
-        (before, _), (now, answered) = (
-            false_share(world, w, repeats // (3 if place else 1)) for w in (True, False)
-        )
-        print(f"| {name} | {before:.0%} | {now:.0%} | {answered:.0%} |", flush=True)
+    for name, world in WORLDS.items():
+        false_if_wrong, _ = np.mean([verdict(world, True, seed) for seed in range(repeats)], axis=0)
+        false, answered = np.mean([verdict(world, False, seed) for seed in range(repeats)], axis=0)
+        print(f"| {name} | {false_if_wrong:.0%} | {false:.0%} | {answered:.0%} |", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         served = serve(World(weak_then_strong, 4000), False, 0, Path(folder))
     for world in ("clustered", "delayed"):

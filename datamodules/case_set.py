@@ -35,7 +35,7 @@ class Values(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Content:
-    """What is known of a user's rows, to deal them whatever their order and to find repeats.
+    """What is known of a user's rows, to assign their roles whatever their order and to find repeats.
 
     Attributes:
         digest: (n,) equal for rows whose values are equal.
@@ -71,7 +71,7 @@ class CaseSet:
         notes: What was left out or repaired, with counts.
         proviso: Ends the population's description, such as ", among those that ...".
         content: Given for a user's rows, whose order must not matter.
-        key: (n,) stands for the id in dealing and masking, and orders the loaders. It is made from `content`.
+        key: (n,) stands for the id in every random draw, and orders the loaders. It is made from `content`.
     """
 
     task: Task
@@ -149,7 +149,7 @@ class CaseSet:
         return len(self.case_id)
 
     @property
-    def dealt_by(self) -> NDArray[np.str_]:
+    def draw_key(self) -> NDArray[np.str_]:
         """(n,) what a case's random draws depend on."""
         return self.case_id if self.key is None else self.key
 

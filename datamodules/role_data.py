@@ -206,7 +206,7 @@ class RoleDataModule(Configured, LightningDataModule):
         for role, members in rows.items():
             observed, available = np.full(len(members), task.mandatory_pattern), present[members]
             if role in ROUTED_ROLES:
-                observed = self.masking.starts(task, cases.dealt_by[members]) & available
+                observed = self.masking.starts(task, cases.draw_key[members]) & available
                 available = available if self.masking.can_buy else observed
             masks = np.stack([observed, available, present[members]], axis=1)
             roles[role] = RoleCases(cases, task, members, masks)

@@ -1,4 +1,4 @@
-"""Data sets in files, whose units are dealt to the roles by shares."""
+"""Data sets in files, whose units are assigned to the roles by shares."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -42,7 +42,7 @@ class Sampling:
 
 
 class UnitDataModule(RoleDataModule):
-    """Deals whole units to the roles. A subclass gives `read`, which may also set `sampling`."""
+    """Assigns whole units to the roles. A subclass gives `read`, which may also set `sampling`."""
 
     sampling = Sampling("case", "unit")
 
@@ -118,7 +118,7 @@ class UnitDataModule(RoleDataModule):
         return Split(split.rows, population, tuple(notes), all_cases)
 
     def _identified(self, cases: CaseSet) -> CaseSet:
-        return with_repeats_settled(super()._identified(cases), must_choose=True)
+        return with_repeats_settled(super()._identified(cases))
 
     def _usable(self, cases: CaseSet) -> tuple[Rows, str, list[str]]:
         """The rows that get a role, how that narrows the population, and counts of the rest."""

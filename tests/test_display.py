@@ -6,7 +6,8 @@ from tests.certify.synthetic import certified_run, random_cases
 
 
 def test_names_are_printed_as_text_and_a_decline_says_why_and_what_it_lacks(capsys):
-    print_certificate(certify_table(["[/bold]:smile:"] * 22 + ["\x1b[2J"] * 20, [0.9] * 42, [1] * 42))
+    patterns = ["[/bold]:smile:"] * 22 + ["\x1b[2J"] * 20
+    print_certificate(certify_table(patterns, [0.9] * 42, [1] * 42, scope="pointwise"))
     shown = capsys.readouterr().out
     assert "[/bold]:smile:" in shown
     assert "\x1b[2J" not in shown

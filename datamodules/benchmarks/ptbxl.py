@@ -18,7 +18,7 @@ from routecert.datamodules.io.locating import find, given_folder, not_found
 from routecert.datamodules.role_data import RoleDataModule, Split
 from routecert.datamodules.roles.draws import shuffled
 from routecert.datamodules.roles.matching import matched_sample
-from routecert.datamodules.roles.splitting import check_one_fold_per_unit, deal, first_of_each_unit
+from routecert.datamodules.roles.splitting import assign_roles, check_one_fold_per_unit, first_of_each_unit
 from routecert.datamodules.source_entries import check_entries, names_in
 from routecert.errors import InputError
 from routecert.ranges import Count, Range, check_ranges
@@ -154,7 +154,9 @@ class PTBXL(RoleDataModule):
         for fold in range(1, 11):
             shares = {role: 1.0 for role, folds in self.held_out_folds.items() if fold in folds}
             members = np.flatnonzero(fold_of == fold)
-            for role, rows in deal(cases.unit, members, shares, self.split_seed).items() if shares else ():
+            for role, rows in (
+                assign_roles(cases.unit, members, shares, self.split_seed).items() if shares else ()
+            ):
                 roles[role] = np.concatenate([roles[role], rows])
         for role, rows in roles.items():
             # Rows are in the order of ecg_id, so the first is the patient's lowest.
@@ -163,7 +165,7 @@ class PTBXL(RoleDataModule):
         return roles
 
     def _deal_training(self, cases: CaseSet, rows: Rows, unvalidated_ids: Sequence[str]) -> dict[Role, Rows]:
-        roles = deal(cases.unit, rows, self.training_shares, self.split_seed)
+        roles = assign_roles(cases.unit, rows, self.training_shares, self.split_seed)
         if not self.validated_tuning:
             return roles
         assert cases.extra_targets is not None
@@ -180,7 +182,7 @@ class PTBXL(RoleDataModule):
         chosen = matched_sample(patients, cases.extra_targets[first] > 0, validated, size, self.split_seed)
         tunes = np.isin(cases.unit[rows], chosen)
         others = {role: share for role, share in self.training_shares.items() if role != "tuning"}
-        return deal(cases.unit, rows[~tunes], others, self.split_seed) | {"tuning": rows[tunes]}
+        return assign_roles(cases.unit, rows[~tunes], others, self.split_seed) | {"tuning": rows[tunes]}
 
     def _root(self) -> Path:
         folder = given_folder(self.data_dir, _REMEDY)

@@ -26,10 +26,8 @@ if TYPE_CHECKING:
 def load_file(path: Path, layout: Layout, dialect: Dialect, writer: CacheWriter) -> None:
     n_rows = 0 if holds_arrays(path) else estimate_rows(path)
     check_size(n_rows)
-    reader, blocks = (
-        TrainingReader(layout),
-        file_blocks(path, _columns_of(layout), Wanted(layout.required), dialect),
-    )
+    reader = TrainingReader(layout)
+    blocks = file_blocks(path, _columns_of(layout), Wanted(layout.required), dialect)
     _load(reader, reader.read_columns(_within_limits(blocks)), n_rows, writer)
 
 

@@ -37,8 +37,9 @@ _READER_VERSION = 4  # raise it when the cache's content changes
 class OwnData(UnitDataModule):
     """A table (CSV, xlsx or Parquet), arrays (HDF5, NPZ or MATLAB) or a folder of WFDB records."""
 
-    # The data's hash shows whether the file was read alike.
-    NO_RETRAINING = UnitDataModule.NO_RETRAINING | {"separator", "decimal", "encoding", "cache"}
+    # The data's hash shows whether the file was read alike, and gave the same units.
+    _READING_OPTIONS = frozenset({"separator", "decimal", "encoding", "cache", "identical_rows"})
+    NO_RETRAINING = UnitDataModule.NO_RETRAINING | _READING_OPTIONS
 
     def __init__(
         self,
@@ -80,7 +81,7 @@ class OwnData(UnitDataModule):
             unit: The column of the patient, subject or site. Without it each row is its own unit.
             case_id: The column that identifies a case. The default is the row's number, from 1.
                 For ECGs it is the column of the records' names, by default case_id.
-            fold: A column of train, valid and test, within which the roles are dealt.
+            fold: A column of train, valid and test, within which the roles are assigned.
             categorical: The sources' columns that hold categories and not numbers.
             attributes: Columns by which reports break down the results.
             identical_rows: Without `unit`, whether rows that agree in every source and the label are one
@@ -278,11 +279,8 @@ def _format(stored: Mapping[str, Any], path: object) -> SourceFormat:
         column: tuple(merge_spellings(values, f"{column} categories", path))
         for column, values in stored["categories"].items()
     }
-    shape, channels, gaps = (
-        tuple(stored["shape"]),
-        tuple(stored["channels"]),
-        None if stored["gaps"] is None else (),
-    )
+    shape, channels = tuple(stored["shape"]), tuple(stored["channels"])
+    gaps = None if stored["gaps"] is None else ()
     return SourceFormat(
         stored["kind"], shape, channels, categories, stored["sampling_rate"], stored["unit"], gaps
     )

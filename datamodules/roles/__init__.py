@@ -1,1 +1,1 @@
-"""Dealing cases to roles, masking them, and serving them in batches."""
+"""Assigning cases to roles, masking them, and serving them in batches."""

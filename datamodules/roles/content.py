@@ -1,6 +1,6 @@
 """Telling cases apart by what they hold, where a file gives no ids.
 
-Dealing by row number is one fixed permutation, which is no random draw from a table sorted by outcome.
+Roles by row number are one fixed permutation, which is no random draw from a table sorted by outcome.
 """
 
 import hashlib
@@ -36,7 +36,7 @@ def with_keys(cases: CaseSet) -> CaseSet:
     return replace(cases, key=key, unit=cases.unit if cases.content.has_units else key)
 
 
-def with_repeats_settled(cases: CaseSet, *, must_choose: bool) -> CaseSet:
+def with_repeats_settled(cases: CaseSet) -> CaseSet:
     """Where no units are given, make identical rows one unit, unless the user calls them separate."""
     content = cases.content
     if content is None or content.has_units or content.identical_rows == "separate":
@@ -44,13 +44,12 @@ def with_repeats_settled(cases: CaseSet, *, must_choose: bool) -> CaseSet:
     contents, group = _groups(cases)
     if not (n_repeats := len(cases) - len(contents)):
         return cases
-    if must_choose and content.identical_rows is None and n_repeats > NEGLIGIBLE_REPEATS * len(cases):
+    if content.identical_rows is None and n_repeats > NEGLIGIBLE_REPEATS * len(cases):
         if content.has_ids and _agree_by_chance(contents, n_repeats, len(cases)):
             note = (
                 f"{n_repeats:,} rows agree with another. They count as separate cases, as each has its own "
-                "id "
-                f"and equal inputs often differ in their label. If they are copies, set {content.option} to "
-                "one_unit."
+                "id and equal inputs often differ in their label. If they are copies, set "
+                f"{content.option} to one_unit."
             )
             return replace(cases, notes=(*cases.notes, note))
         example = np.flatnonzero(group == np.bincount(group).argmax())

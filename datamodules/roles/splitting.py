@@ -30,7 +30,9 @@ DEFAULT_SHARES: Mapping[str, float] = {
 }
 
 
-def deal(units: NDArray[np.str_], rows: Rows, shares: Mapping[Part, float], seed: int) -> dict[Part, Rows]:
+def assign_roles(
+    units: NDArray[np.str_], rows: Rows, shares: Mapping[Part, float], seed: int
+) -> dict[Part, Rows]:
     """Divide `rows` into parts by whole units. Each part with a share gets a unit, while units last."""
     parts = [part for part, share in shares.items() if share > 0]
     distinct, of_row = np.unique(units[rows], return_inverse=True)
@@ -80,16 +82,16 @@ def checked_shares(given: Mapping[str, float] | None) -> dict[Role, float]:
 def split_by_unit(
     cases: CaseSet, rows: Rows, shares: Mapping[Role, float], population: Population, seed: int
 ) -> Split:
-    """Deal the units of `rows` to the roles, within the publisher's folds where the cases have them.
+    """Assign the units of `rows` to the roles, within the publisher's folds where the cases have them.
 
     For `new_units`, each routed role keeps one random case per unit. For `these_units`, the roles of
-    the population share their units, whose cases are dealt at random.
+    the population share their units, whose cases are assigned at random.
     """
     clustered = population.kind == "these_units"
     drawn = {role: shares[role] for role in POPULATION_ROLES}
     training: dict[Role, float] = {"reference": shares["reference"], "completion": shares["completion"]}
     tuning: dict[Role, float] = {"tuning": shares["tuning"]}
-    # Until their cases are dealt, the calibration role stands for all that share its units.
+    # Until their cases have roles, the calibration role stands for all that share its units.
     held_out = {"calibration": sum(drawn.values()), "unseen": shares["unseen"]} if clustered else drawn
     groups = [(rows, training | tuning | cast(dict[Role, float], held_out), "The data")]
     if cases.fold is not None:
@@ -106,15 +108,15 @@ def split_by_unit(
                 f"{where} has usable cases of {found} {population.unit}s, and its roles need at least "
                 f"{needed}, as they may not share one. Supply more {population.unit}s."
             )
-        roles |= deal(cases.unit, members, parts, seed)
+        roles |= assign_roles(cases.unit, members, parts, seed)
     notes, all_cases = [], {}
     if clustered:
         # The pool's own seed, as a case that is its own unit was already ranked by this one.
-        roles |= deal(cases.dealt_by, roles["calibration"], drawn, seed + 1)
+        roles |= assign_roles(cases.draw_key, roles["calibration"], drawn, seed + 1)
     else:
         whole = {role: roles[role] for role in ROUTED_ROLES if role in roles}
         for role in whole:
-            in_random_order = roles[role][shuffled(cases.dealt_by[roles[role]], seed, "one per unit")]
+            in_random_order = roles[role][shuffled(cases.draw_key[roles[role]], seed, "one per unit")]
             roles[role] = first_of_each_unit(cases.unit, in_random_order)
         if n_spare := len(rows) - sum(map(len, roles.values())):
             all_cases = whole

@@ -100,7 +100,7 @@ def _with_units(
     """Every role, empty or not, with its cases grouped by unit where the options count units."""
     options = index.options
     empty = [cases.take(np.empty(0, dtype=np.int64)) for cases in roles["calibration"]]
-    complete = {role: roles.get(role, empty) for role in ROUTED_ROLES}
+    complete: dict[str, Sequence[Outcomes]] = {role: roles.get(role, empty) for role in ROUTED_ROLES}
     if options.per_unit and population.kind == "new_units":
         complete |= {role: with_units(roles[role], names, options.seed) for role, names in units.items()}
     return complete

@@ -53,7 +53,9 @@ def drawable(counts: Sequence[int], shares: Sequence[float]) -> int:
     """The largest sample with these chances of each class that seldom wants more of one than there are."""
 
     def runs_short(size: int) -> bool:
-        chances = (scipy.special.bdtrc(min(n, size), size, share) for n, share in zip(counts, shares, strict=True))
+        chances = (
+            scipy.special.bdtrc(min(n, size), size, share) for n, share in zip(counts, shares, strict=True)
+        )
         return bool(sum(chances) > REDRAW_CHANCE)
 
     return bisect_left(range(1, sum(counts) + 1), True, key=runs_short) if min(counts) else 0

@@ -37,8 +37,8 @@ class ServiceReader:
         inputs = [column for found in self.sources.values() for column in found.values()]
         self._claimed.update(inputs)
         optional = ["start", "unavailable", "bought"] if reading.pending else ["start", "unavailable"]
-        found = {name: self._find(name) for name in optional if name not in self._claimed}
-        self.pattern_columns = {name: column for name, column in found.items() if column}
+        unclaimed = [name for name in optional if name not in self._claimed]
+        self.pattern_columns = {name: column for name in unclaimed if (column := self._find(name))}
         self.columns = [*inputs, *map(header.spelling_of, reading.named), *self.pattern_columns.values()]
 
     def cases_in(self, block: Block, numbered: Sequence[str]) -> LiveCases:
@@ -63,9 +63,8 @@ class ServiceReader:
         def read(source: Source, rows: Rows) -> tuple[NDArray[np.float32], Mapping[int, str]]:
             own = cells[source.name]
             bad = own.faults.keys() & rows.tolist() if own.faults else ()
-            return own.values[rows].reshape(len(rows), *source.format.shape), {
-                row: own.faults[row] for row in bad
-            }
+            values = own.values[rows].reshape(len(rows), *source.format.shape)
+            return values, {row: own.faults[row] for row in bad}
 
         named = self.reading.id_column, self.reading.unit_column, self.reading.label_column
         ids, units, labels = (read_names(block, column) if column else None for column in named)

@@ -134,10 +134,8 @@ class TrainingReader:
         for column, place in categorical.items():
             self._categories[column].check_limit(block, read.values[:, place])
         if name not in self._formats:
-            start, shape = (
-                sum(math.prod(form.shape) for form in self._formats.values()),
-                read.values.shape[1:],
-            )
+            start = sum(math.prod(form.shape) for form in self._formats.values())
+            shape = read.values.shape[1:]
             self._category_positions |= {column: start + place for column, place in categorical.items()}
             gaps = () if allows_gaps and len(shape) == 1 else None
             self._formats[name] = SourceFormat(kind_of(shape), shape, tuple(read.channels), gaps=gaps)

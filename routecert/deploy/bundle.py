@@ -109,15 +109,12 @@ class Bundle:
         if self.policy.reads_key and case_id is None:
             raise InputError("This policy takes its chances from the case's id. Pass case_id.")
         stated = UNSTATED if start is None else task.pattern_of(start)
-        at_hand, absent, first = np.array(
-            [[task.pattern_of(sources)], [task.pattern_of(unavailable)], [stated]]
-        )
         case = LiveCases(
-            [case_id or ""],
-            at_hand,
-            absent,
-            first,
-            lambda source, _: (as_array(source, sources[source.name])[None], {}),
+            case_id=[case_id or ""],
+            at_hand=np.array([task.pattern_of(sources)]),
+            unavailable=np.array([task.pattern_of(unavailable)]),
+            start=np.array([stated]),
+            read=lambda source, _: (as_array(source, sources[source.name])[None], {}),
         )
         return self._step_of(self.server.advance(case, task.pattern_of(outage)))
 
@@ -148,17 +145,14 @@ class Bundle:
         task, (start, observed) = self.task, (int(progress.start[0]), int(progress.observed[0]))
         if to_order := int(progress.to_order[0]):
             return Acquire(self._names(to_order), paid(task, start, to_order))
-        route, stop = (
-            tuple(map(self._names, filter(None, progress.groups[0].tolist()))),
-            progress.stops.get(0),
-        )
+        route = tuple(self._names(group) for group in progress.groups[0].tolist() if group)
+        stop = progress.stops.get(0)
         cost = 0.0 if stop and stop.cause == UNCOVERED_START else paid(task, start, observed)
         ending = task.pattern_name(observed), route, cost
         if stop:
             return Decline(*ending, stop.reason)
-        decision = self.certificate.decide(
-            start, observed, probabilities := progress.probabilities[0].tolist()
-        )
+        probabilities = progress.probabilities[0].tolist()
+        decision = self.certificate.decide(start, observed, probabilities)
         if decision.prediction is None or decision.entry is None:
             return Decline(*ending, decision.reason or "")
         name, confidence = task.classes[decision.prediction], probabilities[decision.prediction]

@@ -42,19 +42,11 @@ def export(run: RunFolder, out: Path, *, for_this_process: bool = False) -> str:
     networks, tensors = _networks(run, certificate.provenance, settings)
     if weights := settings["rule"].get("weights"):
         tensors["policy"] = load_weights(run, weights)
-    code = certificate.provenance.get("code", {})
-    code = code | {
-        own["ready"]: None for own in networks.values() if own.get("ready", "").startswith("__main__.")
-    }
-    for name in () if for_this_process else (n for n in code if code[n] is None or "<locals>" in n):
-        raise InputError(
-            f"Another process could not import {name} as it was certified. Define it at the top of a "
-            "module, restart Python after any edit, and certify again."
-        )
-    content: dict[str, Any] = {"networks": networks}
-    content |= calibration_conditions(cases, with_gaps="guard" in settings) | (
-        _columns(run) if run.seen.exists() else {}
-    )
+    if not for_this_process:
+        _check_importable(certificate.provenance.get("code", {}), networks)
+    content = {"networks": networks, **calibration_conditions(cases, with_gaps="guard" in settings)}
+    if run.seen.exists():
+        content |= _columns(run)
     with new_bundle(out) as folder:
         shutil.copyfile(run.certificate, folder / CERTIFICATE)
         if run.seen.exists():
@@ -64,6 +56,17 @@ def export(run: RunFolder, out: Path, *, for_this_process: bool = False) -> str:
         return write_manifest(folder, content)
 
 
+def _check_importable(code: Mapping[str, str | None], networks: Mapping[str, Any]) -> None:
+    """`code` holds the hash of each of the user's classes, or None where it has no file."""
+    ready = [own["ready"] for own in networks.values() if "ready" in own]
+    names = [name for name, digest in code.items() if digest is None or "<locals>" in name]
+    if names := names + [name for name in ready if name.startswith("__main__.")]:
+        raise InputError(
+            f"Another process could not import {names[0]} as it was certified. Define it at the top of a "
+            "module, restart Python after any edit, and certify again."
+        )
+
+
 def _networks(
     run: RunFolder, provenance: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Mapping[str, Any]]]:
@@ -71,9 +74,8 @@ def _networks(
     if "models" not in provenance:
         raise InputError(f"{run.root} holds routed cases and no models. Export a run that `fit` made.")
     networks, weights, completion = {}, dict[str, Mapping[str, Any]](), None
-    for stage, own in (
-        (stage, provenance["models"][stage]) for stage in STAGES if stage in provenance["models"]
-    ):
+    for stage in filter(provenance["models"].get, STAGES):
+        own = provenance["models"][stage]
         if "path" in own:
             model = FinishedModel.load(run.root / own["path"], stage)
             networks[str(stage)], weights[stage] = model.record["network"], model.state

@@ -24,16 +24,16 @@ def load_networks(
     else:
         reference = build_reference(task, described, as_tensors(weights["reference"]))
         size = reference.shape.embedding_size
-    parts, completing = (
-        [reference, *(reference.encoders if isinstance(reference, ReferenceNetwork) else ())],
-        None,
-    )
+    parts = [reference, *(reference.encoders if isinstance(reference, ReferenceNetwork) else ())]
+    completing = None
     if "bank" in settings:
-        described, own = networks["completion"], weights["completion"]
-        parts.append(
-            unpickled(own, described["ready"])
-            if "ready" in described
-            else build_completion(described, as_tensors(own))
-        )
-        completing = parts[-1], NoiseBank(**as_tensors(weights["noise"])), settings["confidence"] == "direct"
+        completion = _completion(networks["completion"], weights["completion"])
+        parts.append(completion)
+        completing = completion, NoiseBank(**as_tensors(weights["noise"])), settings["confidence"] == "direct"
     return predictor_of(task, reference, size, torch.device("cpu"), completing), parts
+
+
+def _completion(described: Mapping[str, Any], weights: Arrays) -> Any:
+    if "ready" in described:
+        return unpickled(weights, described["ready"])
+    return build_completion(described, as_tensors(weights))

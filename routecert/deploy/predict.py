@@ -21,19 +21,8 @@ if TYPE_CHECKING:
     from routecert.deploy.bundle import Bundle
 
 _COLUMNS = (
-    *(
-        "case_id",
-        "status",
-        "prediction",
-        "confidence",
-        "pattern",
-        "route",
-        "cost",
-        "entry",
-        "reason",
-        "bundle",
-    ),
-    *("acquire", "acquire_cost"),
+    *("case_id", "status", "prediction", "confidence", "pattern", "route", "cost"),
+    *("entry", "reason", "bundle", "acquire", "acquire_cost"),
 )
 
 
@@ -86,9 +75,8 @@ def _verdicts(
             note = f"{task.names[index]} is missing far more often than in calibration. No route avoids it."
             tally.notes[note] += int((cases.unavailable >> index & 1).sum())
         if not (cases.at_hand | cases.unavailable).any():
-            tally.notes["No source has a value. If some should, check the names of the columns."] += len(
-                cases
-            )
+            note = "No source has a value. If some should, check the names of the columns."
+            tally.notes[note] += len(cases)
         named = {"case_id": cases.case_id, "bundle": [short_id(bundle.id)] * len(cases), "unit": cases.unit}
         columns = {name: np.array(texts, dtype=object) for name, texts in named.items()}
         yield columns | verdict_columns(bundle.certificate, progress, tally)

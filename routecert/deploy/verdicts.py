@@ -96,9 +96,8 @@ def _entries(
     kinds, which = _kinds(progress.start, progress.observed, by_class)
     entries = [entry_of(*kind) for kind in kinds]
     titles = np.array([entry.title if entry else "" for entry in entries], dtype=object)
-    return titles[which], np.array([entry.lowest_probability if entry else np.inf for entry in entries])[
-        which
-    ]
+    lowest = np.array([entry.lowest_probability if entry else np.inf for entry in entries])
+    return titles[which], lowest[which]
 
 
 def _each_kind(describe: Callable[..., object], *columns: NDArray[np.int64]) -> Column:

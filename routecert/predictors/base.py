@@ -109,9 +109,8 @@ class Predictor(ABC):
         patterns = to_patterns(observed).cpu().numpy()
         probabilities = self.probabilities(self.as_features(embeddings), patterns)
         sizes = sizes_without_completions(self.task, probabilities, patterns)
-        return torch.from_numpy(probabilities).to(observed.device), torch.from_numpy(sizes).to(
-            observed.device
-        )
+        device = observed.device
+        return torch.from_numpy(probabilities).to(device), torch.from_numpy(sizes).to(device)
 
     def imagine(self, embeddings: "Tensor", observed: "Tensor") -> "Tensor":
         """J versions of each whole case, (n, J, M, E). Every candidate group takes its values from these."""
@@ -125,6 +124,6 @@ class Predictor(ABC):
 
 
 def sizes_without_completions(task: Task, probabilities: Floats, observed: Ints) -> Ints:
-    """The residual set's size: nothing rules a class out until every source is observed. 0 marks a failure."""
+    """The residual set's size: all classes until every source is observed, and 0 where the model failed."""
     sizes = np.where(observed == task.full_pattern, 1, len(task.classes))
     return np.asarray(sizes * np.isfinite(probabilities).all(axis=1))

@@ -30,9 +30,7 @@ class BlackBox(Predictor):
         super().__init__(task, [0] * len(sizes), sizes)
         self.model, self._name = model, type(model).__name__
         named = [task.class_of(str(name)) for name in getattr(model, "classes_", ())]
-        if named and sorted(-1 if index is None else index for index in named) != list(
-            range(len(task.classes))
-        ):
+        if named and (len(named) != len(task.classes) or set(named) != set(range(len(task.classes)))):
             raise InputError(
                 f"{self._name} has the classes {', '.join(map(str, model.classes_))}, and the data has "
                 f"{', '.join(task.classes)}. Give a model of the same classes."
@@ -43,12 +41,10 @@ class BlackBox(Predictor):
         task = self.task
         found = np.full((len(features), len(task.classes)), 1 / len(task.classes), dtype=np.float32)
         for pattern, rows in rows_by_value(observed):
-            sources = {
-                task.names[index]: features[rows, self.spans[index]].reshape(
-                    -1, *task.sources[index].format.shape
-                )
-                for index in task.members(pattern)
-            }
+            sources = {}
+            for index in task.members(pattern):
+                source = task.sources[index]
+                sources[source.name] = features[rows, self.spans[index]].reshape(-1, *source.format.shape)
             if sources:
                 found[rows] = self._checked(self._ask(sources, len(rows)), len(rows))[:, self._order]
         return found
@@ -69,8 +65,8 @@ class BlackBox(Predictor):
         probabilities = np.asarray(answer.detach().cpu() if hasattr(answer, "detach") else answer)
         if probabilities.shape != (n, len(self._order)) or probabilities.dtype.kind not in "fiub":
             raise InputError(
-                f"{self._name} gave {probabilities.dtype} values of shape {probabilities.shape} for {n} cases. "
-                f"Return a probability for each of the {len(self._order)} classes."
+                f"{self._name} gave {probabilities.dtype} values of shape {probabilities.shape} for {n} "
+                f"cases. Return a probability for each of the {len(self._order)} classes."
             )
         if (probabilities < 0).any() or (abs(probabilities.sum(axis=1) - 1) > 1e-3).any():
             raise InputError(f"{self._name} gave scores that are no probabilities. Apply a softmax to them.")
@@ -82,9 +78,9 @@ def _columns(source: Source, values: Floats | None, n: int) -> dict[str, Any]:
     form, width = source.format, math.prod(source.format.shape)
     numbers = np.full((n, width), np.nan) if values is None else values.reshape(n, width).astype(np.float64)
     names = form.channels if len(form.channels) == width else [f"{source.name}[{i}]" for i in range(width)]
-    columns: dict[str, Any] = dict(
-        zip([source.name] if width == 1 and not form.channels else names, numbers.T, strict=True)
-    )
+    if width == 1 and not form.channels:
+        names = [source.name]
+    columns: dict[str, Any] = dict(zip(names, numbers.T, strict=True))
     for name, categories in form.categories.items():
         codes = np.nan_to_num(columns[name], nan=-1).astype(np.int64)
         columns[name] = np.array([*categories, None], dtype=object)[codes]

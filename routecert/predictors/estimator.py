@@ -47,7 +47,8 @@ class Estimator:
         if not np.allclose(own.probabilities(stored["probe"]), stored["probed"], atol=_DRIFT):
             raise InputError(
                 f"The stored {type(own.model).__name__} predicts differently here than when it was "
-                "certified. Install the versions that the certificate lists under `libraries`, or certify again."
+                "certified. Install the versions that the certificate lists under `libraries`, or certify "
+                "again."
             )
         return own
 
@@ -59,8 +60,9 @@ class Estimator:
         probed = self.probabilities(probe := np.take_along_axis(columns, drawn, axis=0))
         if not np.allclose(self.probabilities(probe[-1:]), probed[-1:], atol=_DRIFT):
             raise InputError(
-                f"The model {type(self.model).__name__} treats a case differently alone than in a batch, so a "
-                "certificate would not cover live cases. Let it use no chance and no statistic of the batch."
+                f"The model {type(self.model).__name__} treats a case differently alone than in a batch, so "
+                "a certificate would not cover live cases. Let it use no chance and no statistic of the "
+                "batch."
             )
         return {"estimator": np.frombuffer(io.dumps(vars(self)), np.uint8), "probe": probe, "probed": probed}
 
@@ -68,7 +70,7 @@ class Estimator:
         found = np.full((len(columns), self.n_classes), np.nan, dtype=np.float32)
         if len(finite := np.flatnonzero(np.isfinite(columns).all(axis=1))):
             found[finite] = 0
-            found[np.ix_(finite, self.classes)] = self._call(self.model.predict_proba, columns[finite])
+            found[finite[:, None], self.classes] = self._call(self.model.predict_proba, columns[finite])
         return found
 
     def _call(self, method: Callable[[Any], Any], columns: Floats) -> Any:

@@ -78,10 +78,8 @@ def _plain(value: Any) -> Any:
 
 def _path_of(thing: Any) -> str:
     """The shortest path that imports it, as private modules move between versions."""
-    module, name = (
-        getattr(thing, "__module__", "numpy").split("."),
-        getattr(thing, "__qualname__", thing.__name__),
-    )
+    module = getattr(thing, "__module__", "numpy").split(".")
+    name = getattr(thing, "__qualname__", thing.__name__)
     for depth in range(1, len(module) + 1):
         try:
             if resolve_name(path := ".".join([*module[:depth], name])) is thing:

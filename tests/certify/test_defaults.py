@@ -22,6 +22,16 @@ class Mine(Risk):
     pass
 
 
+class Declining(Risk):
+    """Its entries show each cell's whole share of δ, where a passed test shows that test's part of it."""
+
+    def certify_cell(self, cell):
+        return cell.entry.declined("not tested")
+
+
+SHARES = {"kind": f"{__name__}.Declining"}
+
+
 def certified(cases, **options):
     return certify([cases], CertificationOptions(**options))
 
@@ -70,13 +80,10 @@ def test_no_default_conflicts_with_an_option_that_is_set(options, scope, target)
 
 
 def test_delta_follows_the_counts_and_a_cell_too_thin_to_pass_gets_none():
-    certificate = certify_table(**table(a=300, b=100, c=30))
+    certificate = certify_table(**table(a=300, b=100, c=30), **SHARES)
     assert levels(certificate) == {"a": pytest.approx(0.075), "b": pytest.approx(0.025), "c": None}
-    assert levels(certify_table(**table(a=300, b=100, c=30), delta_shares="equal")) == {
-        "a": 0.05,
-        "b": 0.05,
-        "c": None,
-    }
+    equal = certify_table(**table(a=300, b=100, c=30), delta_shares="equal", **SHARES)
+    assert levels(equal) == {"a": 0.05, "b": 0.05, "c": None}
     enough = 30 + certificate.patterns[2].n_missing
     assert certify_table(**table(a=300, b=100, c=enough)).cutoff("c") == 0
     assert certify_table(**table(a=300, b=100, c=enough - 1)).cutoff("c") == np.inf
@@ -90,8 +97,8 @@ def test_shares_add_up_to_delta_whatever_the_calibration_confidences_and_outcome
     tested = cases.role == "calibration"
     flatter = np.where(tested[:, None], 0.25 + cases.probabilities / 2, cases.probabilities)
     other = replace(cases, label=np.where(tested, 1 - cases.label, cases.label), probabilities=flatter)
-    certificate = certified(cases, **options)
-    assert levels(certified(other, **options)) == levels(certificate)
+    certificate = certified(cases, **options, **SHARES)
+    assert levels(certified(other, **options, **SHARES)) == levels(certificate)
     spent = [entry.level or 0 for entry in (*certificate.patterns, *certificate.misses)]
     assert sum(spent) == pytest.approx(0.1 / options.get("looks", 1))
 
@@ -122,7 +129,7 @@ def test_table_of_whole_units_with_no_tuning_table_gives_up_some_units_as_guides
 def test_each_policy_of_a_family_shares_its_own_part_by_its_own_counts():
     first = routed_cases([0.9] * 400, terminal=np.repeat([1, 3], [300, 100]))
     second = routed_cases([0.9] * 400, terminal=7)
-    options = CertificationOptions(family="simultaneous", max_cost=2)
+    options = CertificationOptions(family="simultaneous", max_cost=2, **SHARES)
     found = levels(certify([first, second], options))
     assert (found["a"], found["a+b"]) == pytest.approx((0.0375, 0.0125))
 

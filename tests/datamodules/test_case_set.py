@@ -29,7 +29,7 @@ def test_columns_of_a_frame_give_the_same_cases_as_arrays():
     assert cases.present.tolist() == [1, 0, 1, 1]
 
 
-def test_arrays_are_dealt_whatever_their_order_and_repeats_need_a_choice():
+def test_arrays_get_their_roles_whatever_their_order_and_repeats_need_a_choice():
     x = np.random.default_rng(0).integers(30, size=100)
 
     def calibration(x, **choice):

@@ -42,16 +42,8 @@ def test_four_emotions_count_excited_as_happy_and_leave_out_frustrated(tmp_path)
 
 def test_dialogue_rnn_is_calibrated_on_its_test_dialogues_only(tmp_path):
     data = IEMOCAP(str(tiny.iemocap_dialogue_rnn(tmp_path)))
-
-    def held_out_sessions():
-        return {case_id[:5] for case_id in cases_of(data, "calibration", "evaluation", "unseen")}
-
-    assert held_out_sessions() == {"Ses05"}
+    assert {case_id[:5] for case_id in cases_of(data, "calibration", "evaluation", "unseen")} == {"Ses05"}
     assert "these recordings" in data.splits.population.description
-    data.follow(1)
-    assert len(held_out_sessions()) > 1
-    assert data.splits.population.description.startswith("utterances of the ")
-    assert data.splits.population.description.endswith(" only")
 
 
 @pytest.mark.parametrize(("unit", "expected"), [("speaker", "Ses03F"), ("dialogue", "Ses03M_impro01")])

@@ -226,7 +226,7 @@ def test_order_of_rows_changes_no_role_mask_or_batch(frame, load, options):
         assert served(load(other, **options)) == expected
 
 
-def test_table_sorted_by_outcome_is_dealt_at_random(frame, load):
+def test_table_sorted_by_outcome_gets_its_roles_at_random(frame, load):
     """By row number, every sample with 100 cases of each class gave calibration the same counts."""
     frame["label"] = np.arange(N) // 100
     samples = (load(frame.assign(age=frame.age + shift)) for shift in range(5))

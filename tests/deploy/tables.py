@@ -15,7 +15,8 @@ SOURCES = [
 ]
 
 
-def clinic(n, seed=0, gaps=0.0, shift=0.0, first=0):
+def clinic(n, seed=0, lacking=0.0, shift=0.0, first=0):
+    """A share of the cases are `lacking` the laboratory."""
     rng = np.random.default_rng(seed)
     sick = rng.random(n) < 0.4
     frame = pd.DataFrame(
@@ -29,7 +30,7 @@ def clinic(n, seed=0, gaps=0.0, shift=0.0, first=0):
             "y": sick + 1,
         }
     )
-    frame.loc[rng.random(n) < gaps, "lab_sugar"] = np.nan
+    frame.loc[rng.random(n) < lacking, ["lab_sugar", "lab_salt"]] = np.nan
     return frame
 
 

@@ -40,7 +40,7 @@ def serve(bundle, record, start=(), **options):
     "options",
     [
         [],
-        ["--policy.name=random", "--policy.budget=6"],
+        ["--policy.name=random", "--policy.budget=6", "--certification.scope=pointwise"],
         ["--policy.name=open_loop", "--certification.kind=cov"],
         [
             "--policy.name=stop_on_confidence",

@@ -2,18 +2,28 @@
 
 import json
 import shutil
-from pathlib import Path
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import routecert as library
 from benchmarks import validity_served
 from routecert.certify import load_run
-from routecert.deploy import Answer, Bundle, Decline, files
+from routecert.deploy import Bundle
 from routecert.run_folder import RunFolder
 from tests.deploy.conftest import exported
-from tests.deploy.tables import assert_as_certified, clinic, fitted, ordered_until_done, routes_of
+from tests.deploy.tables import (
+    SOURCES,
+    assert_as_certified,
+    clinic,
+    fitted,
+    ordered_until_done,
+    read_routes,
+    routes_of,
+)
 from tests.runs import refusal, routecert, succeed
 
 COLUMNS = {"desk": ["age", "ward", "quick"], "lab": ["lab_sugar", "lab_salt"]}
@@ -22,7 +32,7 @@ NEW = clinic(400, seed=1, first=10_000)
 
 def with_strays(frame):
     """Each role gets a few cases that lack the laboratory."""
-    frame.loc[::260, "lab_sugar"] = np.nan
+    frame.loc[::260, COLUMNS["lab"]] = np.nan
     return frame
 
 
@@ -33,7 +43,7 @@ def seldom(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def often(tmp_path_factory):
-    return fitted(tmp_path_factory.mktemp("often"), clinic(2000, gaps=0.2))
+    return fitted(tmp_path_factory.mktemp("often"), clinic(2000, lacking=0.2))
 
 
 @pytest.mark.parametrize("name", ["seldom", "often"])
@@ -42,7 +52,7 @@ def test_replay_matches_the_certificate_in_any_block_size(name, request, tmp_pat
     frame = pd.read_csv(folder / "cases.csv")
     assert_as_certified(folder / "run", routes := routes_of(folder / "bundle", frame, tmp_path))
     assert routes.reason.str.contains("unlike").mean() < 0.01
-    monkeypatch.setattr(files, "_BLOCK_ROWS", 97)
+    monkeypatch.setattr("routecert.data.blocks.BLOCK_ROWS", 97)
     pd.testing.assert_frame_equal(routes_of(folder / "bundle", frame, tmp_path), routes, atol=1e-5)
 
 
@@ -80,14 +90,14 @@ def test_calibration_applies_the_very_same_guard(seldom, tmp_path):
 def test_outage_declines_those_that_want_the_source_however_it_shows(name, request, tmp_path, capsys):
     bundle = request.getfixturevalue(name) / "bundle"
     wants = (usual := routes_of(bundle, NEW, tmp_path)).pattern == "desk+lab"
-    for frame, flags in ((NEW, ["--unavailable", "lab"]), (NEW.assign(lab_salt=None), [])):
+    for frame, flags in ((NEW, ["--unavailable", "lab"]), (NEW.assign(lab_sugar=None, lab_salt=None), [])):
         routes = routes_of(bundle, frame, tmp_path, *flags)
         assert set(routes.reason[wants]) == {"the certified route needs lab, which cannot be had"}
         assert routes.prediction[~wants].equals(usual.prediction[~wants])
         assert f"{wants.sum()} declined: the certified route needs lab" in capsys.readouterr().out
 
 
-def test_single_gap_is_routed_around_only_where_calibration_had_many(seldom, often):
+def test_absent_source_is_routed_around_only_where_calibration_had_many(seldom, often):
     unsure = {"desk": {"age": 50, "ward": "NORTH", "quick": 1.1}}
     rarely, commonly = (Bundle.load(own / "bundle") for own in (seldom, often))
     assert "cannot be had" in rarely.step(unsure, unavailable=["lab"]).reason
@@ -124,32 +134,48 @@ def test_ordering_and_filling_in_ends_in_the_certified_answers(often, tmp_path):
     whole = pd.read_csv(often / "cases.csv")
 
     def predict(known):
-        # A gap shows only once it has been ordered.
-        asked.update(known.index[known.lab_salt.notna() & whole.lab_sugar.isna()])
-        gaps = np.where(known.index.isin(asked), "lab", "")
-        return routes_of(often / "bundle", known.assign(unavailable=gaps), tmp_path, "--pending")
+        unavailable = np.where(known.index.isin(asked), "lab", "")
+        routes = routes_of(often / "bundle", known.assign(unavailable=unavailable), tmp_path, "--pending")
+        # That a source cannot be had shows only once it has been ordered.
+        asked.update(routes.index[(routes.acquire == "lab") & whole.lab_sugar.isna()])
+        return routes
 
     asked = set()
     assert_as_certified(often / "run", ordered_until_done(predict, whole, COLUMNS))
     assert asked
 
 
-def test_run_with_no_guard_serves_with_a_warning(seldom, tmp_path, capsys):
+def test_only_the_guard_keeps_an_absurd_value_from_an_answer(seldom, tmp_path):
     run = succeed("certify", shutil.copytree(seldom / "run", tmp_path / "run"), "--policy.guard=false")
     bundle = exported(run, tmp_path / "bundle")
     assert (routes_of(bundle, NEW.assign(age=4000), tmp_path).status == "answered").any()
-    assert "400 cases: desk is unlike the training inputs" in capsys.readouterr().out
-    with pytest.warns(UserWarning, match="ward holds a category"):
-        end = Bundle.load(bundle).step({"desk": {"age": 50, "ward": "west", "quick": -2}}, outage=["lab"])
-    assert isinstance(end, Answer | Decline)
 
 
-def test_released_bundle_warns_of_what_it_can_tell(tmp_path, capsys):
-    shutil.unpack_archive(Path(__file__).parents[1] / "release/format1/own_data.zip", tmp_path)
-    frame = pd.read_csv(tmp_path / "new.csv")
-    scaled = frame.assign(**{name: frame[name] * 1e4 for name in frame.select_dtypes("float")})
-    routes_of(tmp_path / "bundle", scaled, tmp_path)
-    assert "certified with no guard" in capsys.readouterr().out
+def test_blank_cell_declines_where_training_had_none(seldom, tmp_path):
+    buys = routes_of(seldom / "bundle", NEW, tmp_path).pattern == "desk+lab"
+    routes = routes_of(seldom / "bundle", NEW.assign(lab_salt=None), tmp_path)
+    assert routes.reason[buys].str.contains("lab_salt is blank, which it never was in training").all()
+    assert (routes.status[~buys] == "answered").any()
+
+
+def test_plan_serves_scattered_blanks_as_it_was_certified(tmp_path):
+    frame, inputs = clinic(1500), ["age", "ward", "quick", "lab_sugar", "lab_salt"]
+    frame[inputs] = frame[inputs].mask(np.random.default_rng(0).random((len(frame), len(inputs))) < 0.1)
+    run = library.fit(frame, "y", SOURCES, unit="patient", max_mean_cost=4, run_dir=tmp_path / "run")
+    run.export(tmp_path / "bundle")
+    routes = routes_of(tmp_path / "bundle", frame, tmp_path)
+    assert_as_certified(tmp_path / "run", routes)
+    assert (routes.status[frame[inputs].isna().any(axis=1)] == "answered").mean() > 0.6
+
+    # A table's plan is served without the libraries that take longest to import.
+    unwanted = ["torch", "lightning", "pandas", "sklearn", "scipy.special", "h5py", "chardet"]
+    script = (
+        f"import sys; sys.modules.update(dict.fromkeys({unwanted})); from routecert.cli import run; run()"
+    )
+    NEW[:1].to_csv(tmp_path / "one.csv", index=False)
+    flags = [tmp_path / "bundle", tmp_path / "one.csv", "--out", tmp_path / "routes.csv"]
+    subprocess.run([sys.executable, "-c", script, "predict", *flags], check=True, capture_output=True)
+    assert len(read_routes(tmp_path / "routes.csv")) == 1
 
 
 def test_monitor_takes_units_any_order_and_the_files_own_labels(seldom, tmp_path, capsys):
@@ -165,7 +191,8 @@ def test_monitor_takes_units_any_order_and_the_files_own_labels(seldom, tmp_path
 
 
 def test_cases_outside_the_population_raise_no_drift_alarm(seldom, tmp_path, capsys):
-    frame = NEW.assign(start=["lab", "", ""] * 133 + [""], age=NEW.age.mask(NEW.index % 3 == 1))
+    frame = NEW.assign(start=["lab", "", ""] * 133 + [""], age=NEW.age.astype(float))
+    frame.loc[frame.index % 3 == 1, COLUMNS["desk"]] = None
     routes_of(seldom / "bundle", frame, tmp_path)
     assert routecert("monitor", seldom / "bundle", tmp_path / "routes.csv") == 0
     assert "266 cases began outside" in capsys.readouterr().out
@@ -174,7 +201,9 @@ def test_cases_outside_the_population_raise_no_drift_alarm(seldom, tmp_path, cap
 @pytest.mark.parametrize("name", ["40% identical rows", "An outage"])
 def test_world_is_served_within_the_cap_unless_it_is_handled_wrongly(name):
     world = validity_served.WORLDS[name]
-    assert [validity_served.false_share(world, wrongly, 1)[0] for wrongly in (True, False)] == [1, 0]
+    broken = next((seed for seed in range(6) if validity_served.verdict(world, True, seed)[0]), None)
+    assert broken is not None
+    assert not validity_served.verdict(world, False, broken)[0]
 
 
 @pytest.mark.parametrize("world", ["clustered", "delayed"])

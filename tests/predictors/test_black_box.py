@@ -3,6 +3,7 @@
 import numpy as np
 import pandas
 import pytest
+from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 
@@ -22,8 +23,8 @@ class Formula:
     classes_ = ("well", "ill")  # not the task's order
 
     def predict(self, sources):
-        score = sources["first"][:, 0] + 0.8 * sources["second"][:, 0] if "second" in sources else sources["first"][:, 0]
-        ill = 1 / (1 + np.exp(-score * (20 if "second" in sources else 2)))
+        first = sources["first"][:, 0]
+        ill = expit(20 * (first + 0.8 * sources["second"][:, 0]) if "second" in sources else 2 * first)
         return np.stack([1 - ill, ill], axis=1)
 
 
@@ -31,12 +32,23 @@ def boosted():
     """Trained elsewhere, with the dear column blank half of the time."""
     frame = table(2000, 9)
     frame.loc[::2, "second"] = np.nan
-    return FrozenEstimator(HistGradientBoostingClassifier(max_iter=30).fit(frame[["second", "first"]], frame.y))
+    return FrozenEstimator(
+        HistGradientBoostingClassifier(max_iter=30).fit(frame[["second", "first"]], frame.y)
+    )
+
+
+def most_answered_from_first(cases):
+    """What the only affordable fixed subset could answer at a risk of 0.1, with no need to certify it."""
+    surest_first = cases.iloc[np.argsort(-cases["first"].abs())]
+    wrong = (surest_first["first"] > 0) != (surest_first.y == "ill")
+    return (wrong.expanding().mean() <= 0.1).mean()
 
 
 @pytest.mark.parametrize("make", [Formula, boosted])
 def test_it_is_planned_for_guarded_and_served_from_a_bundle(make, tmp_path):
-    run = routecert.fit(table(3000, 0), "y", SOURCES, model=make(), max_mean_cost=3.2, run_dir=tmp_path / "run")
+    run = routecert.fit(
+        table(3000, 0), "y", SOURCES, model=make(), max_mean_cost=3.2, run_dir=tmp_path / "run"
+    )
     assert run.verify() == []
     run.export(tmp_path / "bundle")
     with pytest.raises(InputError, match="allow_code"):
@@ -44,7 +56,7 @@ def test_it_is_planned_for_guarded_and_served_from_a_bundle(make, tmp_path):
     bundle, new = Bundle.load(tmp_path / "bundle", allow_code=True), table(2000, 1)
     verdicts = bundle.predict(new)
     answered = verdicts.status == "answered"
-    assert answered.mean() > 0.9
+    assert answered.mean() > most_answered_from_first(new) + 0.1
     assert (verdicts.prediction != new.y)[answered].mean() < 0.1
     assert 1.5 < verdicts.cost.mean() < 3.4
     unread = new.assign(second=new.second.where(verdicts.pattern != "first", 1e9))

@@ -83,6 +83,15 @@ def test_bundle_keeps_its_id_and_serves_the_same_verdicts(thaw, name):
     assert contents("bundle") == before
 
 
+def test_bundle_from_before_the_guard_declines_absurd_values(thaw):
+    thaw("format1/own_data")
+    cases = pd.read_csv("new.csv")
+    scaled = cases.assign(**{name: cases[name] * 1e4 for name in cases.select_dtypes("float")})
+    usual, absurd = map(Bundle.load("bundle").predict, (cases, scaled))
+    assert not usual.reason.str.contains("unlike the training inputs").any()
+    assert absurd.reason.str.contains("unlike the training inputs").mean() > 0.9
+
+
 @pytest.mark.parametrize("name", [*SOUND, *TABLES, "format2/recertified"])
 def test_certificate_verifies_as_issued_in_a_read_only_folder(thaw, name, capsys):
     run = thaw(name) if name != "format2/recertified" else thaw(name).with_name("bundle")

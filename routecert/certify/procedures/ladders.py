@@ -130,7 +130,7 @@ def tuned_ladder(
 ) -> Ladder:
     """Place the starts where simulated samples of `n` cases end up answering the most.
 
-    The errors that the confidences foretell count as `confidence_weight` more guide cases.
+    The errors that the confidences predict count as `confidence_weight` more guide cases.
     """
     if n < error_free_cases(alpha, level) or not len(guide):
         return Ladder.single(0.0)
@@ -215,8 +215,8 @@ def _simulate(
     prior = _PRIOR_CASES * mass
     shapes = [new_errors + prior * _PRIOR_ERROR, new_answers - new_errors + prior * (1 - _PRIOR_ERROR)]
     if confidence_weight:
-        foretold = _foretold_errors(guide, cutoffs) * confidence_weight / len(guide)
-        shapes = [shapes[0] + foretold, shapes[1] + mass * confidence_weight - foretold]
+        predicted = _predicted_errors(guide, cutoffs) * confidence_weight / len(guide)
+        shapes = [shapes[0] + predicted, shapes[1] + mass * confidence_weight - predicted]
     wrong, right = random.standard_gamma(np.array(shapes)[:, None], (2, DRAWS, len(cutoffs)))
     wrong *= DRIFT[:, None]
     drawn = random.multinomial(n, np.append(mass, 0), DRAWS)[:, :-1]
@@ -228,12 +228,12 @@ def _simulate(
     return p_values, worth
 
 
-def _foretold_errors(guide: Sample, cutoffs: NDArray[np.float64]) -> NDArray[np.float64]:
+def _predicted_errors(guide: Sample, cutoffs: NDArray[np.float64]) -> NDArray[np.float64]:
     """The errors that each rung would add by its confidences, scaled towards the number counted."""
-    doubt = (1 - guide.confidence).clip(0, 1)
-    doubt = np.minimum(doubt * (guide.wrong.sum() + _TRUSTED_ERRORS) / (doubt.sum() + _TRUSTED_ERRORS), 1)
+    stated = (1 - guide.confidence).clip(0, 1)
+    chance = np.minimum(stated * (guide.wrong.sum() + _TRUSTED_ERRORS) / (stated.sum() + _TRUSTED_ERRORS), 1)
     rung = np.searchsorted(-cutoffs, -guide.confidence)
-    return np.bincount(rung, doubt, len(cutoffs))[: len(cutoffs)].astype(np.float64)
+    return np.bincount(rung, chance, len(cutoffs))[: len(cutoffs)].astype(np.float64)
 
 
 def _in_parts(

@@ -1,4 +1,4 @@
-"""A site's labelled cases, dealt to the roles and served as a data set is."""
+"""A site's labelled cases, divided into roles and served as a data set is."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -18,8 +18,8 @@ from routecert.deploy.export import calibration_conditions, new_bundle
 from routecert.deploy.fingerprints import Hashes, Seen, hash_cases, hash_names
 from routecert.deploy.manifest import SEEN, TENSOR_FILES, write_manifest
 from routecert.deploy.site import replanning
-from routecert.deploy.site.dealing import Rows, check_enough, deal, without_copies
 from routecert.deploy.site.local_data import LocalCases, LocalData
+from routecert.deploy.site.roles import Rows, assign_roles, check_enough, without_copies
 from routecert.deploy.site.tries import Ledger
 from routecert.errors import InputError
 from routecert.protocols import RoleData
@@ -119,7 +119,7 @@ def route_locally(
     site: SiteOptions,
     notes: list[str],
 ) -> tuple[RoutedCases, Fitted]:
-    """Deal the cases, plan again on the tuning role if asked, and route every role."""
+    """Assign the roles, plan again on the tuning role if asked, and route every role."""
     task = _priced(bundle.task, site.costs)
     policy = replanning.policy_options(bundle, site.aims)
     policy.check(task)
@@ -128,7 +128,7 @@ def route_locally(
     shares: dict[Role, float] = {"tuning": default_share if site.tuning_share is None else site.tuning_share}
     shares |= {"evaluation": _BILL_SHARE} if options.bill_delta else {}
     usable, who = _population(bundle, cases, hashes, site, notes)
-    roles = deal(cases, hashes, usable, shares, options)
+    roles = assign_roles(cases, hashes, usable, shares, options)
     check_enough(cases, roles, options, max(1 - sum(shares.values()), 1e-3))
     if site.plans_again and len(roles.get("tuning", ())) < _FEWEST_TO_PLAN_ON:
         raise InputError(
@@ -186,8 +186,8 @@ def _checked_new(
     if not site.own_ids and (used := np.isin(hash_names(units), before.units)).any():
         raise InputError(
             f"The units of {used.sum():,} cases, such as {units[used.argmax()]!r}, were used to make "
-            f"{bundle.folder}. "
-            "Give new units only. If they merely share their names with those, say so with --own_ids."
+            f"{bundle.folder}. Give new units only. If they merely share their names with those, say so "
+            "with --own_ids."
         )
     return replace(cases, unit=np.array(units)), Seen(np.sort(hashes[readable]), np.unique(hash_names(units)))
 

@@ -18,7 +18,7 @@ Rows = NDArray[np.int64]
 _NEGLIGIBLE_REPEATS = 0.02
 
 
-def deal(
+def assign_roles(
     cases: LocalCases, hashes: Hashes, rows: Rows, shares: Mapping[Role, float], options: CertificationOptions
 ) -> dict[Role, Rows]:
     """Calibration takes the units that the `shares` leave. Adding units later moves none of these."""
@@ -40,8 +40,8 @@ def without_copies(cases: LocalCases, hashes: Hashes, rows: Rows, identical_rows
     if identical_rows is None and len(kept) < (1 - _NEGLIGIBLE_REPEATS) * len(rows):
         raise InputError(
             f"{len(rows) - len(kept):,} of {len(rows):,} cases repeat another. Set identical_rows to "
-            "separate if "
-            "they are different cases that agree, or to one_unit if they are copies. Or name a unit column."
+            "separate if they are different cases that agree, or to one_unit if they are copies. Or name a "
+            "unit column."
         )
     return kept
 
@@ -59,14 +59,13 @@ def check_enough(
         if (found := len(set(units[rows].tolist()))) < (fewest := error_free_cases(cap, level)):
             raise InputError(
                 f"Calibration gets {found} independent cases{which}, and a cap of {cap:g} needs {fewest} "
-                "even if "
-                f"none is answered wrongly. Supply at least {math.ceil(fewest / share)} in all, or raise the "
-                "cap."
+                f"even if none is answered wrongly. Supply at least {math.ceil(fewest / share)} in all, or "
+                "raise the cap."
             )
 
 
 def _content_keys(hashes: Hashes, labels: NDArray[np.int64]) -> list[str]:
-    """Identical rows are numbered, and dealt anew whenever their number changes."""
+    """Identical rows are numbered, and get new roles whenever their number changes."""
     groups: dict[tuple[int, int], list[int]] = {}
     for row, content in enumerate(zip(hashes.tolist(), labels.tolist(), strict=True)):
         groups.setdefault(content, []).append(row)
