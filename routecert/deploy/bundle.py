@@ -54,11 +54,11 @@ class Bundle:
         parts: list[object] = []
         remedy = f"If you trust {folder}, pass allow_code=True, or --allow_code to `predict`."
         with nullcontext() if allow_code else imports_refused(remedy):
-            if networks:
+            own_weights = policy_weights(self.task, weights.get("policy", {}), networks)
+            if networks and not _reads_plain_values_only(own_weights):
                 from routecert.deploy.networks import load_networks  # this imports torch
 
                 self.models, parts = load_networks(self.task, networks, weights, settings)
-            own_weights = policy_weights(self.task, weights.get("policy", {}), networks)
             self.policy = policy_from_json(settings["rule"], own_weights)
             predictor = self.policy.predictor(self.task, self.models)
         for name, code in outside_code([self.policy, *parts]).items():
@@ -160,6 +160,11 @@ class Bundle:
 
     def _names(self, pattern: int) -> tuple[str, ...]:
         return tuple(self.task.sources[index].name for index in self.task.members(pattern))
+
+
+def _reads_plain_values_only(policy: Arrays) -> bool:
+    """Whether a policy has models of its own, and they read no embedding."""
+    return "design.widths" in policy and not policy["design.widths"][0].any()
 
 
 def _certified_weights(folder: Path, certificate: Certificate) -> dict[str, Arrays]:

@@ -15,7 +15,7 @@ def missing_too_often(manifest: Mapping[str, Any], n_calibration: int, unavailab
     """The sources that these cases lack clearly more often than calibration did, as a pattern."""
     found = 0
     for index, n_lacked in enumerate(manifest.get("calibration_lacks", ())):
-        if n_lack := int((unavailable >> index & 1).sum()):
+        if (n_lack := int((unavailable >> index & 1).sum())) > 1:  # one case shows no outage
             most = upper_bound(n_lacked, n_calibration, _CHANCE)
             found |= int(scipy.special.bdtrc(n_lack - 1, len(unavailable), most) < _CHANCE) << index
     return found

@@ -16,11 +16,12 @@ import yaml
 from routecert.certify import Certificate, certify_table, load_run
 from routecert.certify.case_table import load_tables
 from routecert.datamodules import Simulated
-from routecert.deploy import Bundle
+from routecert.deploy import Bundle, recertify
 from routecert.run_folder import RunFolder
 from routecert.splits import read_splits
 from routecert.store.files import hash_file, read_json
 from routecert.store.migrations import read_config
+from tests.release.freeze import visits
 from tests.runs import certificate_of, refusal, reuse, routecert
 
 FROZEN = Path(__file__).parent
@@ -171,6 +172,24 @@ def test_run_certifies_again_with_its_own_roles_and_options(thaw, name):
         np.testing.assert_allclose(new.probabilities, old.probabilities, atol=1e-4)
     assert after.evaluation == before.evaluation
     assert (after.provenance["try_id"], after.provenance["n_tries"]) == (before.provenance["try_id"], 1)
+
+
+@pytest.mark.parametrize("replan", [False, True])
+@pytest.mark.parametrize("name", ["format1/own_data", "format2/plan_estimator", "format2/stop_rule"])
+def test_bundle_is_recertified_at_a_site(thaw, name, replan):
+    thaw(name)
+    site, later = visits(1500, seed=7), visits(1500, seed=8)
+    recertify("bundle", site, "here", label_column="diagnosis", unit_column="patient", replan=replan)
+    assert routecert("verify", "here") == 0
+    answers = Bundle.load("here").predict(later).query("status == 'answered'")
+    assert len(answers) > 0.4 * len(later)
+    assert (answers.prediction != later.diagnosis[answers.index]).mean() < 0.2
+
+
+def test_run_may_gain_the_choice_on_identical_rows_that_it_predates(thaw):
+    run = thaw("format1/own_data")
+    assert routecert("certify", "--run_dir", run, "--data.identical_rows=one_unit") == 0
+    assert certificate_of(run)["provenance"]["n_tries"] == 1
 
 
 def test_other_options_on_an_old_run_are_another_try(thaw):
