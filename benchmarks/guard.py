@@ -1,8 +1,9 @@
 """What the guard declines on real data: ordinary evaluation cases, and the same in another unit.
 
-    python benchmarks/guard.py DATA WORK [--ptbxl DIR]
+    python benchmarks/guard.py DATA WORK [--sets NAME ...] [--ptbxl DIR]
 
-DATA and WORK are as for suite.py. Every source of a case counts, whether or not a policy would buy it.
+DATA is the folder of real data, and WORK gets the tables. Every source of a case counts, whether or not a
+policy would buy it.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks import suite
+from benchmarks import tables
 from routecert.acquire.guard.fitting import fit_guard
 from routecert.cli.configuration import Configuration
 
@@ -41,10 +42,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
+    parser.add_argument("--sets", nargs="*", choices=list(tables.MEAN_COSTS), default=list(tables.MEAN_COSTS))
     parser.add_argument("--ptbxl", type=Path)
-    options = parser.parse_args()
-    names = [name for name in suite.MAIN if name != "fashion" or (options.work / "fashion.yaml").exists()]
-    sets = {name: [suite.arguments(name, split, options) for split in range(3)] for name in names}
+    options, sets = parser.parse_args(), {}
+    for name in options.sets:
+        tables.write_table(name, options.data, options.work)
+        arguments = tables.fit_arguments(name, options.data, options.work)
+        sets[name] = [[*arguments, f"--data.split_seed={seed}"] for seed in range(3)]
     if options.ptbxl:
         sets["PTB-XL"] = [["--config=ptbxl", f"--data.data_dir={options.ptbxl}"]]
     print("| Set | Ordinary cases, worst split | Sources × 10 | Sources ÷ 10 |\n|---|---|---|---|")

@@ -186,8 +186,9 @@ def test_bundle_is_recertified_at_a_site(thaw, name, replan):
     assert (answers.prediction != later.diagnosis[answers.index]).mean() < 0.2
 
 
-def test_run_may_gain_the_choice_on_identical_rows_that_it_predates(thaw):
+def test_old_default_on_identical_rows_is_no_choice_and_one_can_be_made_without_training(thaw):
     run = thaw("format1/own_data")
+    assert read_config(run / "config.yaml")["data"]["init_args"]["identical_rows"] is None
     assert routecert("certify", "--run_dir", run, "--data.identical_rows=one_unit") == 0
     assert certificate_of(run)["provenance"]["n_tries"] == 1
 

@@ -57,9 +57,12 @@ def _config(config: dict[str, Any], splits: Path) -> dict[str, Any]:
     """Written by `fit` or `--print_config`, and perhaps cut down by hand since."""
     data = config.get("data", {}).get("init_args", {})
     data.pop("old_split", None)  # the run's splits.json gives the roles
+    is_format_1 = splits.exists() and _is_format_1(read_json(splits))
     if {"label", "identical_rows"} <= set(data):  # OwnData, or a subclass
+        if is_format_1 and data["identical_rows"] == "one_unit":
+            data["identical_rows"] = None  # it was the default, and is no choice of the user's
         config["data"]["init_args"] = _OWN_DATA | data
-    if splits.exists() and _is_format_1(read_json(splits)):
+    if is_format_1:
         config["policy"] = {"guard": False} | config.get("policy", {})
     if config.get("reference"):
         config["reference"] = _REFERENCE | config["reference"]
