@@ -1,6 +1,6 @@
 """Do the claims on units, looks, prevalence, row order and the bill hold, and are their cheats caught?
 
-    python benchmarks/validity_claims.py [--repeats 2000] [--power]
+    python benchmarks/validity_claims.py [--repeats 2000] [--cheat_repeats 400] [--power]
 
 The exit status is 1 if a claim breaks by more than Monte-Carlo error, or a cheat gets by.
 """
@@ -223,7 +223,8 @@ def print_power(repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--repeats", type=int, default=2000, help="per claim; a cheat gets a fifth")
+    parser.add_argument("--repeats", type=int, default=2000, help="per claim")
+    parser.add_argument("--cheat_repeats", type=int, default=400, help="per cheat")
     parser.add_argument("--power", action="store_true", help="instead, the share answered on usual worlds")
     args, surprises = parser.parse_args(), []
     if args.power:
@@ -231,7 +232,7 @@ def main():
         return 0
     print("| World | Method | False | Allowed | Answered | Holds |\n" + "|---" * 6 + "|")
     for check in CHECKS:
-        rate, answered, holds = check.run(args.repeats // 5 if check.cheats else args.repeats)
+        rate, answered, holds = check.run(args.cheat_repeats if check.cheats else args.repeats)
         figures = f"{100 * rate:.1f} | {100 * check.allowed:.0f} | {100 * answered:.0f}"
         method = "Cheat: " * check.cheats + check.method
         print(f"| {check.world} | {method} | {figures} | {'yes' if holds else 'no'} |", flush=True)

@@ -1,7 +1,7 @@
 """From routed cases to a certificate."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -21,7 +21,7 @@ from routecert.certify.routes import RouteKinds, outcomes_of
 from routecert.certify.sampling import at_prevalence, with_units
 from routecert.certify.translation import cell_rule_of, certifier_of
 from routecert.errors import InputError
-from routecert.splits import HELD_OUT_ROLES, POPULATION_ROLES, ROUTED_ROLES
+from routecert.splits import HELD_OUT_ROLES, POPULATION_ROLES, ROUTED_ROLES, first_repeat
 from routecert.task import Task
 
 _EVIDENCE = ("tuning", "calibration", "audit")
@@ -45,10 +45,9 @@ def certify(family: Sequence[RoutedCases], options: CertificationOptions) -> Cer
     routes = [RouteKinds.of(cases) for cases in family]
     index = _index(first.task, cell_rule, routes, starts, certifier.kind == "cov")
     outcomes = [outcomes_of(*member, index, starts) for member in zip(family, routes, strict=True)]
-    planning = np.flatnonzero((first.role == "planning") & np.isin(first.start, list(starts)))
-    rows["tuning"] = np.append(rows["tuning"], planning)
-    roles = {role: [own.take(of_role) for own in outcomes] for role, of_role in rows.items()}
     units = {role: first.unit[of_role] for role, of_role in rows.items()}
+    rows["tuning"], units["tuning"] = _guides(first, rows["tuning"], starts)
+    roles = {role: [own.take(of_role) for own in outcomes] for role, of_role in rows.items()}
     cutoffs, cost_limit = [cases.policy.answer_cutoff for cases in family], _cost_limit(family)
     certificate, tried = assemble(index, roles, units, cutoffs, first.population, cost_limit)
     notes = _uncovered_note(len(rows["calibration"]) - sum(starts.values()))
@@ -86,6 +85,20 @@ def independent_sample(cases: RoutedCases, options: CertificationOptions) -> Rou
     if options.prevalence:
         rows = rows[at_prevalence([outcomes.take(rows)], index.classes, options.prevalence, options.seed)]
     return cases.take(np.sort(rows))
+
+
+def _guides(
+    cases: RoutedCases, tuning: NDArray[np.int64], starts: Collection[int]
+) -> tuple[NDArray[np.int64], NDArray[np.str_]]:
+    """The rows of the tuning and planning cases, and their units.
+
+    Training roles keep every case of a unit. Where the routed roles keep one, each guide stands alone too.
+    """
+    planning = np.flatnonzero((cases.role == "planning") & np.isin(cases.start, list(starts)))
+    rows = np.append(tuning, planning)
+    if len(planning) and first_repeat(cases.unit[tuning].tolist()) is None:
+        return rows, rows.astype(str)
+    return rows, cases.unit[rows]
 
 
 def _index(

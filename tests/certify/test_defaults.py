@@ -169,6 +169,13 @@ def test_planning_cases_may_repeat_one_another_and_no_held_out_case(per_unit):
             certified(leaked, per_unit=per_unit)
 
 
+def test_planning_units_with_many_cases_bring_no_test_of_whole_units_to_single_cases():
+    cases = usual_worlds()[0].draw(np.random.default_rng(0), planning=200, tuning=50, calibration=100)
+    is_first = np.isin(np.arange(len(cases)), np.unique(cases.unit, return_index=True)[1])
+    assert certified(cases).per_unit == "all"
+    assert certified(cases.take(is_first | (cases.role == "planning"))).per_unit is None
+
+
 @pytest.mark.parametrize(("training", "n_found"), [("case0", 0), ("another", 1)])
 def test_verify_finds_a_planning_case_that_is_no_training_case(tmp_path, training, n_found):
     cases = random_cases(sizes={"planning": 1, "tuning": 50, "calibration": 50, "evaluation": 50})
