@@ -116,7 +116,8 @@ class PolicyOptions(Stored):
             return self
         if self.name not in PLANNERS:
             raise InputError(
-                f"Only a planner can use your model, and the policy is {self.name}. Set policy.name to planner."
+                f"Only a planner can use your model, and the policy is {self.name}. "
+                "Set policy.name to planner."
             )
         return replace(self, init_args=self.init_args | {"model": spec_of(model)})
 

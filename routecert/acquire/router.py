@@ -163,10 +163,9 @@ class Router:
     def _training(self) -> Training:
         task, own_encoders = self.data.task, list[str]()
         if isinstance(self.models, ReferencePredictor):
-            reference = self.models.reference
-            own_encoders = (
-                reference.own_encoders if isinstance(reference, ReferenceNetwork) else [*task.names]
-            )
+            own_encoders = list(task.names)  # a ready model encodes every source in its own way
+            if isinstance(self.models.reference, ReferenceNetwork):
+                own_encoders = self.models.reference.own_encoders
         embedded = sources_to_embed(task, self.data.splits, own_encoders)
         return Training(self.encoded, embedded, self.seed << 33 | self.options.seed)
 
@@ -277,7 +276,7 @@ class Router:
 
 
 def _guarded(cases: CasesToRoute, loop: Loop, batches: Sequence[Batch]) -> CasesToRoute:
-    """As in service, the guard reads what is bought, and the policy is not told of a seldom missing source."""
+    """As in service: the guard reads what is bought, and a seldom missing source looks available."""
     assert loop.guard is not None
     task = loop.task
     known_absent = task.full_pattern & ~cases.at_hand & ~task.pattern_of(loop.guard.seldom_missing)

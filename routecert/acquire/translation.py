@@ -62,7 +62,8 @@ def refuse_unused(options: PolicyOptions) -> None:
     unused += ["completions", "hypotheticals"] * (not needs_completions(options))
     for name in (name for name in unused if getattr(options, name) != getattr(PolicyOptions, name)):
         raise InputError(
-            f"policy.{name} has no effect on the {options.name} policy. Drop it, or set policy.name to look_ahead."
+            f"policy.{name} has no effect on the {options.name} policy. "
+            "Drop it, or set policy.name to look_ahead."
         )
 
 

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any, NoReturn
 
 import yaml
-from jsonargparse import get_loader, set_loader
+from jsonargparse import get_loader, set_loader, set_parsing_settings
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from routecert.cli.config_files import find_config, with_names_quoted
@@ -36,6 +36,8 @@ def _load_yaml(text: str) -> Any:
 
 
 set_loader("routecert", _load_yaml, exceptions=(yaml.YAMLError,))
+# A class path among `init_args`, such as a user's estimator, stays a description.
+set_parsing_settings(instantiate_subclass_spec_in_any=False)
 
 
 class _Parser(LightningArgumentParser):

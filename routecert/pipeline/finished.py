@@ -46,7 +46,7 @@ class FinishedStages:
     def _pickles(self) -> dict[str, Arrays | None]:
         ready = {stage.name: stage.ready for stage in self.stages if stage.ready is not None}
         # In eval mode and on the CPU, so that one model always gives the same bytes.
-        with torch.inference_mode(False), ready_to_route(ready, torch.device("cpu")):
+        with ready_to_route(ready, torch.device("cpu")):
             return {name: pickled(model) for name, model in ready.items()}
 
     @property
@@ -56,8 +56,7 @@ class FinishedStages:
     @contextmanager
     def router(self, policy: PolicyOptions, device: torch.device) -> Iterator[Router]:
         work, guarded = self.work, policy.guard and self._can_be_exported  # only a bundle applies the guard
-        # Under inference mode a policy could not learn, and models that are moved could train no more.
-        with torch.inference_mode(False), ready_to_route(self.models, device):
+        with ready_to_route(self.models, device):
             seed = work.settings.stored["seed_everything"]
             models = self._predictor(policy, device) if self.stages else None
             yield Router(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import Trainer
 
 from routecert.acquire.options import POLICY_NAMES, PolicyOptions
@@ -98,9 +99,7 @@ class Pipeline:
         self.data = data
         if is_ready_model(model):
             if reference is not None:
-                raise InputError(
-                    "The model is ready, so it has no use for encoders or `reference`. Drop one."
-                )
+                raise InputError("A ready `model` has no use for encoders or `reference`. Drop one.")
             reference, model = model, None
         is_direct = only_predicts(reference) or (completion is None and not completion_ckpt)
         self.policy = options_of(policy, direct=is_direct).with_model(model)
@@ -193,8 +192,10 @@ class Pipeline:
     ) -> Certificate:
         """Route and certify with finished models, in each process of a Trainer that is running."""
         self._check_options([self.policy])
-        models = FinishedStages(self._work, self._needed_by([self.policy]))
-        return models.certify(trainer, self.policy, self.certification, data_key, provenance)
+        # `Trainer.test` runs in inference mode, where a policy cannot learn and moved weights are unusable.
+        with torch.inference_mode(False):
+            models = FinishedStages(self._work, self._needed_by([self.policy]))
+            return models.certify(trainer, self.policy, self.certification, data_key, provenance)
 
     def _needed_by(self, policies: Sequence[PolicyOptions]) -> list[Stage]:
         return self._stages.needed_by(policies, self._work, self.certification.target)

@@ -25,9 +25,8 @@ def reopened(run: RunFolder, changes: Mapping[str, Any], model: Any = None) -> P
         raise InputError(f"{run.root} has no config.yaml. Check the path, or build its `Pipeline`.")
     stored, reference = read_config(run.config), None
     if not is_ready_model(model):
-        reference = (
-            ReferenceModule(**stored["reference"]) if stored["reference"] else _ready(run, "reference")
-        )
+        options = stored["reference"]
+        reference = ReferenceModule(**options) if options else _ready(run, "reference")
     data = stored["data"]
     groups = by_group(changes, find_class("data", data["class_path"], RoleDataModule, DATA_SETS))
     if (run.data / (data["init_args"].get("file") or "")).is_file():  # the folder may have moved

@@ -79,14 +79,12 @@ class Settings:
 
     @property
     def min_steps(self) -> int:
-        """The reference model's fewest optimiser steps. A user who sets the length of training gets no more."""
+        """The reference model's fewest optimiser steps. By default none, if the user set a length."""
         if (given := self.stored["reference"].get("min_steps")) is not None:
             return int(given)
         trainer = self.stage("reference")["trainer"]
-        is_default = (
-            trainer.get("max_epochs") == TRAINER_DEFAULTS["max_epochs"] and "max_steps" not in trainer
-        )
-        return _DEFAULT_MIN_STEPS if is_default else 0
+        has_length = trainer.get("max_epochs") != TRAINER_DEFAULTS["max_epochs"] or "max_steps" in trainer
+        return 0 if has_length else _DEFAULT_MIN_STEPS
 
     def training(self) -> dict[str, Any]:
         """Two runs have "the same config" when these agree."""

@@ -54,8 +54,9 @@ class StageList:
         for policy in (policy for policy in policies if not self.can_route(policy)):
             if self.reference.is_black_box:
                 raise InputError(
-                    f"The {policy.name} policy, with {policy.confidence} confidence, needs more of a model than "
-                    "its predictions. Use the planner, or stop_on_confidence with policy.confidence direct."
+                    f"The {policy.name} policy, with {policy.confidence} confidence, needs more of a model "
+                    "than its predictions. Use the planner, or stop_on_confidence with policy.confidence "
+                    "direct."
                 )
             cause = (
                 f"{policy.name} needs completions" if policy.is_direct else "policy.confidence is completions"

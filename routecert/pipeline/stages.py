@@ -71,10 +71,8 @@ class Stage(ABC):
         """Whether the user gave a ready model, or a module that differs from the default one."""
         if self.module is None:
             return self.ready is not None
-        return (
-            type(self.module) is not self.default_module
-            or self.module.hparams != self.default_module().hparams
-        )
+        default = self.default_module()
+        return type(self.module) is not type(default) or self.module.hparams != default.hparams
 
     @property
     def weights_hash(self) -> str | None:
@@ -131,9 +129,9 @@ class ReferenceStage(Stage):
 
     @property
     def has_own_encoders(self) -> bool:
-        return bool(
-            self.finished.record["network"].get("encoders") if self.finished else self.module.encoders
-        )
+        if self.finished:
+            return bool(self.finished.record["network"].get("encoders"))
+        return bool(self.module.encoders)
 
     def model(self, work: Workspace) -> Any:
         return self.finished.reference(work.data.task) if self.finished else self.ready

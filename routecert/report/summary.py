@@ -37,6 +37,8 @@ def true_errors(certificate: Certificate, cases: RoutedCases) -> Iterator[str]:
         yield f"With every source, the reference model is right in {accuracy:.1%} of {whole.sum()} cases."
     if len(cases) and (answers := certificate.answers(cases)).any():
         wrong = (cases.prediction != cases.label)[answers].mean()
+        if certificate.options.targets_label:  # as the evaluation gives it, which may read more of a unit
+            wrong = certificate.evaluation["selective_risk"]
         is_capped = certificate.options.targets_label or certificate.options.audit_cap is not None
         remedy = "" if is_capped else " The certificate does not cap that; certification.target label would."
         yield f"Against the true label, {wrong:.1%} of the answers are wrong.{remedy}"

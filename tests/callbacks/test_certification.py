@@ -84,3 +84,10 @@ def test_completion_model_is_not_run_for_a_policy_that_needs_none(parts, tmp_pat
     callback = CertificationCallback(tmp_path, parts[0], parts[2], reference=parts[1], policy=policy)
     lightning.Trainer(accelerator="cpu", callbacks=[callback], logger=False).test(own_completion.Idle(), [0])
     assert callback.certificate.evaluation["answered_fraction"] > 0.5
+
+
+def test_completion_model_that_the_policy_does_not_read_is_named(parts, tmp_path, capsys):
+    policy = PolicyOptions("buy_everything", confidence="direct")
+    callback = CertificationCallback(tmp_path, parts[0], parts[2], reference=parts[1], policy=policy)
+    lightning.Trainer(accelerator="cpu", callbacks=[callback], logger=False).test(own_completion.Idle(), [0])
+    assert "The completion model is not used" in capsys.readouterr().out

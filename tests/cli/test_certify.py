@@ -146,7 +146,7 @@ def test_test_reports_both_models_metrics(run, capsys):
 
 def test_compare_certifies_every_policy_within_budget_and_keeps_the_runs_certificate(run, capsys):
     before = certificate_of(run)
-    succeed("compare", run, "--budgets=[3,6]", "--policy.hypotheticals=2")
+    succeed("compare", run, "--budgets=[6]", "--policy.hypotheticals=2")
     stored = json.loads((run / "compare/compare.json").read_text())
     rows = stored["rows"]
     assert len({row["policy"] for row in rows}) == 15

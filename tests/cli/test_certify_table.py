@@ -32,13 +32,11 @@ def test_spreadsheet_export_gets_the_clean_files_certificate_and_verifies(tmp_pa
 def test_options_reach_the_certificate(tmp_path):
     rows = ROWS.replace("\n", ",ok,ok\n")
     cases = saved(tmp_path / "cases.csv", HEADER.replace("\n", ",prediction,label\n") + rows)
-    options = (
-        "--alpha 0.2 --scope simultaneous --cell NA=both 01=both --class_alpha ok=0.15 --miss_cap ok=0.3"
-    )
+    options = "--alpha 0.2 --cell NA=both 01=both --class_alpha ok=0.15 --miss_cap ok=0.3"
     assert routecert("certify-table", cases, "--out", tmp_path, *options.split()) == 0
     (entry,) = certificate_of(tmp_path)["patterns"]
     assert (entry["pattern"], entry["alpha"], entry["n_answered"]) == ("both", 0.15, 43)
-    assert certificate_of(tmp_path)["misses"][0]["level"] == 0.05
+    assert certificate_of(tmp_path)["misses"][0]["level"] == 0.1 / 4
     assert routecert("verify", tmp_path) == 0
 
 
@@ -49,7 +47,6 @@ def test_options_reach_the_certificate(tmp_path):
         ("NA,1.2,1,x", "", "line 45: confidence is 1.2"),
         ("NA,0.9,2,x", "", "line 45: correct is '2'"),
         ("NA,0.9,1,", "", "line 45: unit is ''"),
-        ("NA,0.9,1,u0", "", "Keep one case per unit"),
         ("NA,0.9,1,t", "--tuning tuning.csv", "Keep each unit in one table"),
         ("", "--tuning cases.csv", "cases.csv again"),
         ("", "--tuning absent.csv", "Cannot read absent.csv"),
@@ -63,6 +60,14 @@ def test_bad_input_is_refused_and_writes_nothing(tmp_path, monkeypatch, capsys, 
     saved(tmp_path / "tuning.csv", HEADER + "NA,0.9,1,t")
     assert message in refusal(capsys, "certify-table", "cases.csv", "--out", "out", *args.split())
     assert not (tmp_path / "out").exists()
+
+
+def test_repeated_unit_counts_once(tmp_path):
+    assert (
+        routecert("certify-table", saved(tmp_path / "cases.csv", HEADER + ROWS * 2), "--out", tmp_path) == 0
+    )
+    assert certificate_of(tmp_path)["calibration"]["n_cases"] == 43
+    assert "a random case of a new unit" in certificate_of(tmp_path)["guarantee"]["statement"]
 
 
 def test_repeated_units_can_be_certified_for_those_units_only(tmp_path):

@@ -37,11 +37,10 @@ def test_names_stay_as_typed_and_other_values_keep_their_types(tmp_path):
     ]
 
 
-def test_unset_identical_rows_names_the_same_run_as_one_unit_and_is_stored_as_no_choice():
-    flags = ["--data=OwnData", "--data.sources=[{name: a}]", "--data.classes={1: ill, other: well}"]
-    unset, chosen = pipeline_of(*flags), pipeline_of(*flags, "--data.identical_rows=one_unit")
-    assert unset.run.folder.root == chosen.run.folder.root
-    assert unset.settings.stored["data"]["init_args"]["identical_rows"] is None
+def test_classes_that_mix_numbers_and_text_name_a_run():
+    flags = ["--data=OwnData", "--data.sources=[{name: a}]"]
+    runs = (pipeline_of(*flags, f"--data.classes={{{key}: ill, other: well}}").run for key in (1, 2))
+    assert len({run.folder.root for run in runs}) == 2
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,7 @@ def test_each_model_takes_its_own_trainer_options(tmp_path):
     assert [checkpoint["epoch"] for checkpoint in last] == [0, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stage", "stop"), [("reference", signal.SIGTERM), ("completion", signal.SIGKILL)])
 def test_killed_fit_resumes_from_its_last_checkpoint_after_a_move(tmp_path, capsys, stage, stop):
     first = tmp_path / "first"

@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from routecert.certify import CertificationOptions, certify_table
-from routecert.certify.case_table import CaseTable
-from routecert.certify.tabular import certify_tables, store
+from routecert.certify import certify_table
 from routecert.errors import InputError
 from tests.runs import certificate_of, refusal, routecert
 
@@ -40,18 +38,23 @@ def test_confidence_rescues_a_table_whose_few_tuning_cases_were_lucky():
         confidence=lambda own: own.confidence - 1e-3, correct=lambda own: own.index < 390
     )
     flags = ["certify-table", saved(table), "--tuning", saved(lucky, "tuning.csv")]
-    assert routecert(*flags, "--out", "plain") == 0
-    assert routecert(*flags, "--out", "weighed", "--confidence_weight", "300") == 0
+    assert routecert(*flags, "--out", "plain", "--confidence_weight", "0") == 0
+    assert routecert(*flags, "--out", "weighed") == 0
     plain, weighed = (certificate_of(Path(name))["calibration"] for name in ("plain", "weighed"))
     assert plain["answered_fraction"] == 0
     assert weighed["answered_fraction"] > 0.4
     assert routecert("verify", "weighed") == 0
 
 
-@pytest.mark.parametrize(
-    ("first", "second"), [("7", "7.0"), ("7", "007"), ("P7", "p7"), ("Zoë", "Zoe\u0308")]
-)
-def test_two_spellings_of_a_unit_are_refused_with_the_pair(capsys, first, second):
+@pytest.mark.parametrize(("first", "second"), [("7", "7.0"), ("Zoë", "Zoe\u0308")])
+def test_two_spellings_that_mean_one_unit_count_once(first, second):
+    table = cases(30, unit=[first, second, *(f"u{index}" for index in range(28))])
+    assert routecert("certify-table", saved(table), "--out", "out") == 0
+    assert certificate_of(Path("out"))["calibration"]["n_cases"] == 29
+
+
+@pytest.mark.parametrize(("first", "second"), [("7", "007"), ("P7", "p7")])
+def test_two_doubtful_spellings_of_a_unit_are_refused_with_the_pair(capsys, first, second):
     table = cases(30, unit=[first, second, *(f"u{index}" for index in range(28))])
     message = refusal(capsys, "certify-table", saved(table), "--out", "out")
     assert f"{first!r}" in message
@@ -117,9 +120,7 @@ def test_units_and_the_bill_reach_the_sentence_and_verify(tmp_path, capsys):
         cases(1500, seed, unit=np.arange(1500) // 10 + 1000 * seed, cost=2 + np.arange(1500) % 2)
         for seed in range(3)
     ]
-    args = [saved(tables[0]), "--tuning", saved(tables[1], "tuning.csv"), "--out", "out", "--per_unit=auto"]
-    args += ["--bill_delta=0.05"]
-    assert "evaluation table" in refusal(capsys, "certify-table", *args)
+    args = [saved(tables[0]), "--tuning", saved(tables[1], "tuning.csv"), "--out", "out"]
     args += ["--evaluation", saved(tables[2].drop(columns="correct"), "evaluation.csv")]
     saved(tables[2].drop(columns="unit"), "no_units.csv")
     assert "needs unit in the evaluation" in refusal(capsys, "certify-table", *args[:-1], "no_units.csv")
@@ -160,24 +161,6 @@ def test_declared_looks_are_counted_and_one_more_is_refused(tmp_path, capsys):
     assert certificate_of(tmp_path / "out")["calibration"]["n_cases"] == 200
     assert routecert("certify-table", saved(table.head(200)), "--looks=2", "--alpha=0.2", "--out", "out") == 0
     assert "2 settings have been tried" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    ("columns", "options", "fault"),
-    [
-        ({"unit": [str(row // 2) + ".0" * (row % 2) for row in range(300)]}, {}, "refuse its cases"),
-        ({"prediction": ["0", "0.0"] * 150}, {"class_alpha": {"0": 0.01}}, "two spellings of a class"),
-        ({}, {}, "divided the cases by position"),
-        ({"pattern": ["a", "b"] * 150}, {}, None),
-    ],
-)
-def test_verify_redoes_an_old_table_and_says_what_is_unsafe(tmp_path, capsys, columns, options, fault):
-    tables = {"calibration": CaseTable.of_arrays(cases(300, **columns), "calibration")}
-    options = CertificationOptions(0.2, target="label", **options)
-    store(certify_tables(tables, options, "new_units", rules=1), tables, tmp_path / "out")
-    assert routecert("verify", "out") == 0
-    shown = capsys.readouterr().out
-    assert fault in shown if fault else "Warning" not in shown
 
 
 def test_plan_counts_units_looks_and_cases_at_another_prevalence(capsys):

@@ -12,6 +12,8 @@ from routecert.store.files import hash_file
 from tests.certify.synthetic import certified_run, random_cases
 from tests.runs import certificate_of, refusal, routecert
 
+WORDING = {"statement", "reason"}
+
 
 @pytest.fixture(params=["routed", "table"])
 def folder(request, tmp_path):
@@ -25,9 +27,9 @@ def folder(request, tmp_path):
 
 
 def edits(value):
-    """Every copy of some JSON with one value changed or dropped."""
+    """Every copy of some JSON with one value changed or dropped, apart from its wording."""
     if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
+        for key in value.keys() - WORDING if isinstance(value, dict) else range(len(value)):
             for edit in edits(value[key]):
                 changed = copy.copy(value)
                 changed[key] = edit
@@ -43,7 +45,14 @@ def edits(value):
         )
 
 
-def test_any_edit_of_a_result_is_caught_by_recomputing_alone(folder):
+def test_edited_wording_is_caught_by_the_kept_copy(folder):
+    original = certificate_of(folder)
+    original["guarantee"]["statement"] = original["guarantee"]["statement"].replace("10%", "1%")
+    (folder / "certificate.json").write_text(json.dumps(original))
+    assert routecert("verify", folder) == 1
+
+
+def test_any_other_edit_of_a_result_is_caught_by_recomputing_alone(folder):
     shutil.rmtree(folder / "certificates")
     original, n_edits = certificate_of(folder), 0
     assert routecert("verify", folder) == 0
@@ -76,7 +85,7 @@ def test_edited_case_is_caught_even_with_its_hash_updated(tmp_path, capsys):
     run = certified_run(tmp_path)
     stored, path = certificate_of(tmp_path), run.routed / "synthetic.npz"
     cases = RoutedCases.load(path)
-    replace(cases, reference=cases.prediction).save(path)
+    replace(cases, label=cases.prediction).save(path)
     stored["provenance"]["routed"][0]["sha256"] = hash_file(path)
     run.certificate.write_text(json.dumps(stored))
     assert routecert("verify", tmp_path) == 1

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 from examples.own_certifier import Bonferroni
@@ -92,6 +93,11 @@ class Ragged(UnitDataModule):
         return CaseSet.from_arrays([Source("a")], {"a": [[1.0], [2.0]]}, label=[0, 1, 0])
 
 
+class OnlyPredicts:
+    def predict(self, sources):
+        pytest.fail("asked")
+
+
 def encoding(encoder, source="xray"):
     return {"reference": ReferenceModule(encoders={source: encoder})}
 
@@ -116,7 +122,7 @@ def encoding(encoder, source="xray"):
         ),
         (lambda: {"certification": CertificationOptions.of(Bonferroni(), a_min=0.5)}, "only with kind cov"),
         (
-            lambda: {"certification": CertificationOptions.of(OwnSets(), scope="simultaneous")},
+            lambda: {"certification": CertificationOptions.of(OwnSets(), looks=2)},
             "only with kind risk",
         ),
         (
@@ -145,6 +151,15 @@ def encoding(encoder, source="xray"):
         (lambda: {"data": Images()}, "no encoder for source 'a'"),
         (lambda: {"data": Ragged()}, r"'a' has the shape \(2, 1\)"),
         (lambda: {"trainer": {"max_epoch": 2}}, "max_epoch"),
+        (lambda: {"policy": PolicyOptions(tolerance=0.5)}, "policy.tolerance has no effect on the planner"),
+        (lambda: {"policy": PolicyOptions(completions=4)}, "policy.completions has no effect"),
+        (lambda: {"model": LogisticRegression()}, "Only a planner can use your model"),
+        (lambda: {"model": OnlyPredicts()}, "needs more of a model than its predictions"),
+        (lambda: {"model": OnlyPredicts(), **encoding(Gated())}, "no use for encoders"),
+        (
+            lambda: {"policy": "planner", "reference": OnlyPredicts(), "model": LogisticRegression()},
+            "`model` is not fitted",
+        ),
     ],
 )
 def test_part_is_refused_before_anything_is_written(tmp_path, parts, message):

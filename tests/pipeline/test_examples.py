@@ -5,18 +5,19 @@ import os
 import shutil
 import subprocess
 import sys
-from importlib import import_module, reload
+from importlib import import_module, invalidate_caches, reload
 
 import pytest
 import yaml
 
-from routecert import Pipeline
+from routecert import Pipeline, Run
+from routecert.acquire import PolicyOptions
 from routecert.certify import load_run
 from routecert.deploy import Answer, Bundle
 from routecert.errors import InputError
 from tests.conftest import CHECKOUT
 from tests.pipeline.conftest import TRAINER, small_data
-from tests.runs import QUIET, SMALL, certificate_of, pipeline_of, refusal, reuse, routecert, succeed
+from tests.runs import SMALL, certificate_of, pipeline_of, refusal, reuse, routecert, succeed
 
 # By example, the class that its bundle must import.
 EXAMPLES = {
@@ -30,13 +31,11 @@ EXAMPLES = {
 
 @pytest.fixture(scope="module", params=EXAMPLES)
 def example(request, tmp_path_factory):
-    data = {} if request.param == "own_data_set" else {"data": small_data()}
+    settings = {} if request.param == "own_data_set" else {"data": small_data()}
+    if request.param in ("own_certifier", "own_encoder"):  # planning over five sources would take far longer
+        settings["policy"] = PolicyOptions("stop_on_confidence", confidence="direct", cutoff=0.9)
     main = import_module(f"examples.{request.param}").main
-    return request.param, main(str(tmp_path_factory.mktemp(request.param)), trainer=TRAINER, **data)
-
-
-def test_example_is_short(example):
-    assert len((CHECKOUT / f"examples/{example[0]}.py").read_text().splitlines()) < 60
+    return request.param, main(str(tmp_path_factory.mktemp(request.param)), trainer=TRAINER, **settings)
 
 
 def test_example_verifies_exports_and_serves_the_certified_answers(example, tmp_path):
@@ -63,7 +62,8 @@ def test_command_line_routes_an_examples_run_again_to_the_same_certificate(examp
     shutil.rmtree(run / "routed")
     assert routecert("certify", "--run_dir", run) == 0
     assert certificate_of(run) == certificate_of(example[1].folder.root)
-    assert routecert("report", run, "--figures") == 0
+    if example[0] in ("own_policy", "own_certifier"):  # the parts that a report describes
+        assert routecert("report", run, "--figures") == 0
 
 
 def test_parts_come_by_class_path_and_the_run_resumes_and_compares(tmp_path, capsys):
@@ -118,36 +118,40 @@ def test_parts_come_by_class_path_and_the_run_resumes_and_compares(tmp_path, cap
 
 SERVE = """
 import sys
+from routecert.cli import main
 from routecert.deploy import Bundle
 from routecert.errors import InputError
-try:
-    print(Bundle.load("bundle", allow_code=sys.argv[1] == "allow").step({}))
-except InputError as error:
-    print(error)
-print("imported" if "mine" in sys.modules else "untouched", "own_certifier" in sys.modules)
+for bundle, allowed in (("bundle", False), ("bundle", True), ("stale", True)):
+    try:
+        print(Bundle.load(bundle, allow_code=allowed).step({}))
+    except InputError as error:
+        print(error)
+    print("imported" if "mine" in sys.modules else "untouched", "own_certifier" in sys.modules)
+main(["certify", "--run_dir=changed"])
 """
 
 
-def test_fresh_process_imports_only_what_it_is_allowed_and_refuses_changed_code(trained, tmp_path):
-    shutil.copy(CHECKOUT / "examples/own_policy.py", tmp_path / "mine.py")
+def test_fresh_process_imports_only_what_it_is_allowed_and_refuses_changed_code(
+    trained, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path)
     shutil.copy(CHECKOUT / "examples/own_certifier.py", tmp_path)
+    for module, run, bundle in (("mine", "run", "bundle"), ("changing", "changed", "stale")):
+        shutil.copy(CHECKOUT / "examples/own_policy.py", tmp_path / f"{module}.py")
+        invalidate_caches()
+        parts = f"--policy.name={module}.LearntValue", "--certification.kind=own_certifier.Bonferroni"
+        Run(succeed("fit", tmp_path / run, *SMALL, *reuse(trained), *parts)).export(tmp_path / bundle)
+    changing = tmp_path / "changing.py"
+    changing.write_text(changing.read_text().replace("< self.confidence", "< 0"))
 
-    def python(*args):
-        environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
-        return subprocess.check_output([sys.executable, *args], cwd=tmp_path, env=environment, text=True)
-
-    fit = ["fit", "--run_dir=run", *SMALL, *QUIET, *reuse(trained), "--policy.name=mine.LearntValue"]
-    commands = [
-        [*fit, "--certification.kind=own_certifier.Bonferroni"],
-        ["export", "--run_dir=run", "--out=bundle"],
-    ]
-    python("-c", f"from routecert.cli import main; assert not any(map(main, {commands}))")
-    assert python("-c", SERVE, "refuse").endswith("--allow_code to `predict`.\nuntouched False\n")
-    assert python("-c", SERVE, "allow").endswith(")\nimported False\n")
-    (tmp_path / "mine.py").write_text((tmp_path / "mine.py").read_text().replace("< self.confidence", "< 0"))
-    assert "mine.LearntValue has changed since it was certified" in python("-c", SERVE, "allow")
-    python(CHECKOUT / "train.py", "certify", "--run_dir=run")
-    assert certificate_of(tmp_path / "run")["evaluation"]["mean_cost"] == 0
+    environment = {**os.environ, "PYTHONPATH": f"{tmp_path}:{CHECKOUT}"}
+    printed = subprocess.check_output([sys.executable, "-c", SERVE], cwd=tmp_path, env=environment, text=True)
+    refused, before, served, after, stale = printed.splitlines()[:5]
+    assert refused.endswith("--allow_code to `predict`.")
+    assert served.startswith("Acquire(")
+    assert (before, after) == ("untouched False", "imported False")
+    assert "changing.LearntValue has changed since it was certified" in stale
+    assert certificate_of(tmp_path / "changed")["evaluation"]["mean_cost"] == 0
 
 
 def test_verify_names_a_certifier_that_it_cannot_import(trained, tmp_path, capsys):

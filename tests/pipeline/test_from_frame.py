@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from functools import partial
 from importlib import metadata
 
 import h5py
@@ -12,7 +13,8 @@ import pytest
 import torch
 import yaml
 from lightgbm import LGBMClassifier
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -21,6 +23,7 @@ from sklearn.svm import LinearSVC
 from torch import nn
 
 import routecert
+from examples.own_encoder import Gated
 from routecert import Pipeline, Run
 from routecert.acquire import PolicyOptions
 from routecert.certify import CertificationOptions
@@ -195,6 +198,26 @@ def test_numbered_and_boolean_columns_serve_and_another_frame_needs_another_fold
     assert (run.predict(frame).prediction == frame[2].astype(str)).mean() > 0.9
     with pytest.raises(InputError, match="other data"):
         routecert.fit(FRAME[1:], "y", SOURCES, run_dir=planned.folder.root)
+
+
+def test_own_encoder_is_trained_for_a_plan_and_served(tmp_path):
+    run = routecert.fit(FRAME, "y", SOURCES, encoders={"lab": Gated()}, run_dir=tmp_path)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["reference"]
+    assert run.certificate.evaluation["answered_fraction"] > 0.8
+    assert_as_certified(tmp_path, ordered_until_done(partial(run.predict, pending=True), FRAME, COLUMNS))
+
+
+def test_run_of_a_ready_model_is_reopened_from_its_folder(tmp_path):
+    elsewhere, columns = clinic(600, seed=1), ["quick", "lab_sugar"]
+    elsewhere.loc[::2, "lab_sugar"] = np.nan
+    model = FrozenEstimator(HistGradientBoostingClassifier(max_iter=10).fit(elsewhere[columns], elsewhere.y))
+    first = routecert.fit(FRAME, "y", SOURCES, model=model, run_dir=tmp_path).certificate
+    assert not (tmp_path / "checkpoints").exists()
+    run = Run(tmp_path)
+    assert run.certify().certificate == first
+    assert run.certify(max_mean_cost=1).certificate.evaluation["mean_cost"] == 1
+    assert "planner (mean cost)" in set(run.compare(budgets=[3]).policy)
+    assert command("certify", "--run_dir", tmp_path) == 2
 
 
 class Edges(Backbone):

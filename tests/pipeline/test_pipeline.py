@@ -173,7 +173,7 @@ class InMemory(UnitDataModule):
 
 def test_data_set_may_hold_arrays_and_a_run_refuses_other_ones(tmp_path):
     x = np.random.default_rng(0).normal(size=(1500, 4))
-    x[::7, 3] = np.nan
+    x[::7, 2:] = np.nan
     options = {
         "certification": CertificationOptions(target="label", alpha=0.25),
         "completion": None,

@@ -72,6 +72,7 @@ def hostile(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [360, 1280])
 def test_32_patterns_are_readable_offline_and_names_stay_text(hostile, visit, tmp_path, width):
     page = visit(shutil.copy(hostile / "report.html", tmp_path / "alone.html"), width)
@@ -83,6 +84,7 @@ def test_32_patterns_are_readable_offline_and_names_stay_text(hostile, visit, tm
     assert "<q>sex</q>" in page.inner_text("#cclasses")
 
 
+@pytest.mark.slow
 def test_a_table_downloads_from_the_page_as_it_lies_on_disk(hostile, visit):
     page = visit(hostile / "report.html")
     with page.expect_download() as download:
@@ -125,6 +127,7 @@ def certified_family(folder, options, cases):
     return issue_certificate(RunFolder(folder), paths, options, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -152,6 +155,7 @@ def test_every_kind_of_certificate_opens_with_its_guarantee(tmp_path, visit, opt
         assert entry.reason is None or entry.reason[1:] in page.inner_text("#cdeclines")
 
 
+@pytest.mark.slow
 def test_configs_get_a_chapter_each_and_seeds_share_one(tmp_path, visit):
     unlabelled = random_cases(2, SMALL, label=np.full(1800, -1))
     runs = [seed_run(tmp_path / "a0", 0), seed_run(tmp_path / "a1", 1)]

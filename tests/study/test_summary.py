@@ -44,7 +44,7 @@ def summary(capsys, cases, aims=None, **options):
 
 def test_error_against_the_true_label_is_printed_though_the_reference_is_the_target(capsys):
     cases = routed(untrue=0.2)
-    text, held = summary(capsys, cases), cases.of_role("evaluation")
+    text, held = summary(capsys, cases, target="reference"), cases.of_role("evaluation")
     assert f"right in {(held.reference == held.label).mean():.1%} of 2000 cases" in text
     assert (
         f"{(held.prediction != held.label).mean():.1%} of the answers are wrong. The certificate does not"
