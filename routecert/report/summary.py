@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from routecert.cases import NO_TARGET, RoutedCases
 from routecert.certify import Certificate
 from routecert.certify.bounds import error_free_cases
@@ -30,18 +32,29 @@ def print_run(certificate: Certificate, cases: RoutedCases) -> None:
 
 
 def true_errors(certificate: Certificate, cases: RoutedCases) -> Iterator[str]:
-    cases = independent_sample(cases.of_role("evaluation"), certificate.options)
-    cases = cases.take(cases.label != NO_TARGET)
-    if (whole := cases.reference != NO_TARGET).any():
-        accuracy = (cases.reference == cases.label)[whole].mean()
+    labelled = _labelled_evaluation(certificate, cases)
+    if (whole := labelled.reference != NO_TARGET).any():
+        accuracy = (labelled.reference == labelled.label)[whole].mean()
         yield f"With every source, the reference model is right in {accuracy:.1%} of {whole.sum()} cases."
-    if len(cases) and (answers := certificate.answers(cases)).any():
-        wrong = (cases.prediction != cases.label)[answers].mean()
-        if certificate.options.targets_label:  # as the evaluation gives it, which may read more of a unit
-            wrong = certificate.evaluation["selective_risk"]
+    if (wrong := true_label_error(certificate, cases)) is not None:
         is_capped = certificate.options.targets_label or certificate.options.audit_cap is not None
         remedy = "" if is_capped else " The certificate does not cap that; certification.target label would."
         yield f"Against the true label, {wrong:.1%} of the answers are wrong.{remedy}"
+
+
+def true_label_error(certificate: Certificate, cases: RoutedCases) -> float | None:
+    """Among the answered evaluation cases that have a label, or None if there are none."""
+    if certificate.options.targets_label:
+        risk: float | None = certificate.evaluation["selective_risk"]
+        return risk
+    cases = _labelled_evaluation(certificate, cases)
+    wrong = (cases.prediction != cases.label)[certificate.answers(cases)] if len(cases) else []
+    return float(np.mean(wrong)) if len(wrong) else None
+
+
+def _labelled_evaluation(certificate: Certificate, cases: RoutedCases) -> RoutedCases:
+    cases = independent_sample(cases.of_role("evaluation"), certificate.options)
+    return cases.take(cases.label != NO_TARGET)
 
 
 def missed_aims(certificate: Certificate, cases: RoutedCases) -> Iterator[str]:

@@ -87,7 +87,7 @@ def _recomputed_mismatches(run: RunFolder, stored: Mapping[str, Any]) -> list[st
     fresh, family = _recomputed(run, issued)
     if family and run.splits.name in provenance["files"]:
         found += _role_mismatches(read_splits(run.splits), family[0])
-    claimed = issued.to_json() | {"guarantee": stored["guarantee"]}
+    claimed = issued.to_json() | {part: stored[part] for part in ("guarantee", "patterns")}
     found += _differences(claimed, fresh.to_json() | {"provenance": provenance}, "")
     if provenance["try_id"] != try_id(stored["options"], provenance):
         found.append("the options or the routed cases are not those that provenance.try_id stands for")

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch.loggers import WandbLogger
 
-from routecert.cases import NO_TARGET, RoutedCases
 from routecert.certify import Certificate, load_run
+from routecert.report.summary import true_label_error
 from routecert.report.terminal import pattern_rows
 from routecert.run_folder import STAGES, RunFolder
 from routecert.store.files import write_text
@@ -205,12 +205,5 @@ def log_certificate(run: "wandb.Run", certificate: Certificate, folder: RunFolde
         from routecert.tracking.figures import certificate_images  # this imports matplotlib
 
         cases = load_run(folder)[1][certificate.policy_index]
-        run.summary["certificate/true_label_error"] = _true_label_error(certificate, cases)
+        run.summary["certificate/true_label_error"] = true_label_error(certificate, cases)
         run.log(certificate_images(certificate, cases))
-
-
-def _true_label_error(certificate: Certificate, cases: RoutedCases) -> float | None:
-    """Among the answered evaluation cases that have a label."""
-    cases = cases.take((cases.role == "evaluation") & (cases.label != NO_TARGET))
-    wrong = (cases.prediction != cases.label)[certificate.answers(cases)]
-    return float(wrong.mean()) if len(wrong) else None

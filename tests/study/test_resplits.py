@@ -47,7 +47,7 @@ def test_draws_follow_the_cases_whatever_their_order():
 
 def test_tallies_agree_with_certifying_each_draw_by_hand():
     cases = random_cases(3, SMALL)
-    options = CertificationOptions(delta=0.6)  # loose, so that some draws are over the cap
+    options = CertificationOptions(delta=0.6, scope="pointwise")  # loose, so that some draws exceed the cap
     result = resplit([cases], options, n_resplits=25)
     certificates = [certify([replace(cases, role=role)], options) for role in redrawn_roles(cases, 25, 0)]
     shares = [certificate.evaluation["answered_fraction"] for certificate in certificates]
@@ -117,11 +117,11 @@ def test_certifiers_combine_names_and_settings():
 
 
 def test_all_leaves_out_what_the_run_is_or_cannot_be():
-    names = named_certifiers(CertificationOptions(scope="simultaneous"), ["all"])
+    names = named_certifiers(CertificationOptions(miss_cap={"sick": 0.1}), ["all"])
     assert list(names) == ["run", "pointwise", "split", "coarsened", "pooled"]
 
 
-@pytest.mark.parametrize("name", ["poled", "alpha=2", "alpha=x", "seed=1.5", "alpha={", "cov,simultaneous"])
+@pytest.mark.parametrize("name", ["poled", "alpha=2", "alpha=x", "seed=1.5", "alpha={", "cov,looks=2"])
 def test_a_bad_certifier_is_refused_by_name(name):
     with pytest.raises(InputError, match="Cannot use the certifier"):
         named_certifiers(OPTIONS, [name])

@@ -103,7 +103,7 @@ def test_only_what_is_missing_is_pending(study, capsys, args, pending):
         (["--trainer.max_epochs", "2"], "max_epochs was 1 and is now 2"),
         (["--policy.budgt", "2"], "Did you mean --policy.budget"),
         (["--certifiers", "poled"], "'poled'"),
-        (["--seeds", "4-1"], "neither a seed nor a range"),
+        (["--seeds", "4-1"], "Give a seed, or a range"),
         (["--seed_everything", "1"], "Give --seeds"),
         (["--runs", ".", "--config", "ptbxl"], "--runs trains nothing"),
     ],
