@@ -55,7 +55,7 @@ class FixedModels:
         return self._predictor.probabilities(self._predictor.hidden(self._features[rows], observed), observed)
 
     def predict(self, rows: Ints, pattern: int) -> Floats:
-        return self.screen(rows, np.full(len(rows), pattern))
+        return self.screen(rows, self.cases.standing_at(rows, pattern))
 
     def columns(self, rows: Ints, observed: Ints) -> Floats:
         return np.nan_to_num(self._predictor.columns(self._features[rows], observed), posinf=0, neginf=0)

@@ -32,6 +32,10 @@ class PlanningCases:
     def __len__(self) -> int:
         return len(self.target)
 
+    def standing_at(self, rows: Ints, pattern: int) -> Ints:
+        """What these cases have observed there. At `OFF_MENU`, each stands where it starts."""
+        return self.start[rows] if pattern == OFF_MENU else np.full(len(rows), pattern)
+
 
 class PatternModels(Protocol):
     """Out-of-sample probabilities (rows, C) at any pattern. `observed` holds a pattern for each row."""
@@ -52,7 +56,7 @@ class PatternModels(Protocol):
         ...
 
     def predict(self, rows: Ints, pattern: int) -> Floats:
-        """From the model that would be deployed at this pattern."""
+        """From the model that would be deployed at this pattern, which may be `OFF_MENU`."""
         ...
 
     def columns(self, rows: Ints, observed: Ints) -> Floats:
@@ -120,10 +124,9 @@ class PredictionTable:
         return len(self.rows)
 
     def __getitem__(self, pattern: int) -> PatternPredictions:
-        """At `OFF_MENU`, each case stands where it starts."""
         if pattern not in self._known:
-            observed = self.start if pattern == OFF_MENU else np.full(len(self), pattern)
-            if self.screening or pattern == OFF_MENU:
+            observed = self.models.cases.standing_at(self.rows, pattern)
+            if self.screening:
                 probabilities = self.models.screen(self.rows, observed)
             else:
                 probabilities = self.models.predict(self.rows, pattern)

@@ -19,6 +19,8 @@ _PRIOR_ERRORS = 10  # a cell needs more counted errors than this to overrule its
 _STEP = 0.1  # in errors, for a numerical derivative
 LADDER_LOSS = 0.3  # in standard errors: the real test must choose its starts beforehand
 UNIT_SPREAD = 5.0
+SHARE_POWER = 1.0
+EXPECTED = 0.5
 
 
 def to_bins(error_logit: Floats) -> Ints:
@@ -79,10 +81,13 @@ class CertificateForecast:
         delta, n_cells = self.options.spendable(self.options.delta), max(np.count_nonzero(sizes), 1)
         if not self.options.is_simultaneous:
             return np.full(len(sizes), delta), delta
-        equal = delta / (n_cells + len(self.options.miss_cap))
-        if self.options.delta_shares == "equal":
-            return np.full(len(sizes), equal), equal
-        return equal * (n_cells * sizes / max(sizes.sum(), 1e-9)).clip(1e-3), equal
+        n_caps = len(self.options.miss_cap)
+        miss_level = delta / (n_caps + (3 if self.options.shares_by_counts else n_cells))
+        delta -= n_caps * miss_level
+        if not self.options.shares_delta_by_size:
+            return np.full(len(sizes), delta / n_cells), miss_level
+        weights = sizes**SHARE_POWER
+        return delta * (weights / max(weights.sum(), 1e-9)).clip(1e-3 / n_cells), miss_level
 
     def answered(
         self, routes: SimulatedRoutes, cells: "Cells", levels: Floats, miss_level: float, label: Ints
@@ -99,7 +104,7 @@ class CertificateForecast:
         )
         # Counted errors alone would reward a plan for its luck, so expected ones smooth them.
         counted, foreseen = ((own * (answers > 0)).sum(axis=1) + _PRIOR_ERRORS for own in (wrong, expected))
-        errors = (wrong + expected * (counted / foreseen)[:, None]).cumsum(axis=1) * (scale / 2)
+        errors = ((1 - EXPECTED) * wrong + EXPECTED * expected * (counted / foreseen)[:, None]).cumsum(axis=1) * scale
         both = errors + np.array([0, _STEP])[:, None, None]
         passes = _chance_to_pass(both, count.cumsum(axis=1) * scale, caps, levels[:, None], scale)
         reached = np.maximum.accumulate(passes[..., ::-1], axis=2)[..., ::-1]

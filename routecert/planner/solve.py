@@ -21,6 +21,7 @@ CELL_MARGIN, MISS_MARGIN = 0.2, 0.4  # in standard errors, beyond the test's own
 TRUSTED_ANSWERS = 200  # from here, a cell's counted errors outweigh its expected ones
 WARM_UP = 8  # rounds before a thin cell is given up, as the first prices may starve it
 PRICE_LOST = 1.0
+THINNEST = 0.7
 
 # From the value of stopping (n,), and each move's value on arrival and charge (moves, n): each case's
 # choice, as `best_move` gives it, and the parameters from which a policy can make the same choice.
@@ -169,7 +170,7 @@ def solve_plan(graph: Graph, forecast: CertificateForecast, aim: Aim, rounds: in
         fewest = forecast.n_calibration / max(len(caps), 1) if turn < WARM_UP - 3 else 0
         sizes = (sizes + np.maximum(count * scale, fewest)) / 2
         if turn >= WARM_UP and not should_save:  # overspending starves the cheap cells for a while
-            is_used &= sizes >= 0.7 * np.log(levels) / np.log1p(-caps)
+            is_used &= sizes >= THINNEST * np.log(levels) / np.log1p(-caps)
     for multipliers in (errors, misses, costs):
         multipliers.average()
     return _meet_aim(graph, forecast, aim, prices_now()[0], tried, rounds // 3)

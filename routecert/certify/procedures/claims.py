@@ -18,6 +18,7 @@ from routecert.certify.procedures.verdicts import NO_CONFIDENCE
 from routecert.errors import InputError
 
 _WORTH_A_SHARE = 0.75  # of the error-free cases needed, that a cell must expect to get a share of δ
+SHARE_POWER = 1.0
 _USUAL_CELLS = 3  # a cap on misses gets the share of δ that it would beside so many cells
 _PRIOR_ANSWERS = 5  # so that a few unlucky guide cases do not starve a cell
 
@@ -65,7 +66,7 @@ def claim_by_counts(index: CellIndex, cases: PolicyOutcomes, ways: int) -> Claim
     kept = np.flatnonzero(least_level <= delta)
     weights = np.ones(len(cells))
     for position in kept.tolist() if options.shares_delta_by_size else ():
-        weights[position] = counts[position] * _answerable_share(index, cases.tuning, int(cells[position]))
+        weights[position] = (counts[position] * _answerable_share(index, cases.tuning, int(cells[position]))) ** SHARE_POWER
     # Drop the cell that is farthest from passing, until each could pass if it made no error.
     while len(kept):
         shortfall = least_level[kept] / (delta * weights[kept] / weights[kept].sum())

@@ -12,6 +12,7 @@ import torch
 
 from routecert.arrays import Arrays, Bools, Floats, Ints, log_softmax, nested, to_masks
 from routecert.planner.cases import PlanningCases
+from routecert.planner.plan import OFF_MENU
 from routecert.predictors.base import Embedder
 from routecert.predictors.estimator import fit_estimator
 from routecert.predictors.specialists.blending import blend_shares
@@ -102,10 +103,11 @@ class SpecialistModels:
         return np.exp(folds.predict(partial(network_logits, self._screening | {"weight0": first})))
 
     def predict(self, rows: Ints, pattern: int) -> Floats:
-        self.prepare([pattern])
-        if specialist := self._specialists[pattern]:
+        if pattern != OFF_MENU:
+            self.prepare([pattern])
+        if specialist := self._specialists.get(pattern):
             return specialist[1][rows]
-        observed = np.full(len(rows), pattern)
+        observed = self.cases.standing_at(rows, pattern)
         inputs = np.hstack([self.columns(rows, observed), to_masks(observed, len(self.task.sources))])
         return np.exp(
             self._judged.take(rows).with_columns(inputs).predict(partial(network_logits, self.shared))
