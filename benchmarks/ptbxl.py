@@ -1,9 +1,9 @@
 """The PTB-XL tables and the frontier, from finished runs of `configs/ptbxl.yaml` with different seeds.
 
-    python benchmarks/ptbxl.py RUN... [--plot docs/results/ptbxl-frontier.png] [--only auto] [--replay]
+    python benchmarks/ptbxl.py RUN... [--plot frontier.png] [--only auto] [--replay]
 
 Every setting uses the same models, and the same 50 redraws of folds 9 and 10. No run is changed. The
-paper's policy needs a completion model, and docs/results/ptbxl.md says how to add one.
+paper's policy needs a completion model, and docs/data.md says how to add one.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -55,18 +56,25 @@ def settings() -> dict[str, Setting]:
     return found | {f"bank {seed}": (replace(paper, seed=seed), split) for seed in range(1, N_BANKS)}
 
 
+def encode_once(encoded: dict, encode, role: str, index: int, batches):
+    """The encoders take most of the time, and no setting changes their output."""
+    if (role, index) not in encoded:
+        encoded[role, index] = encode(role, index, batches)
+    return encoded[role, index]
+
+
 def measure(
     runs: list[Path], only: list[str] | None
 ) -> tuple[dict[str, list[Resplits]], dict[str, list[dict]]]:
     redrawn, fixed = defaultdict(list), defaultdict(list)
     for run in runs:
         pipeline = Configuration("test", [f"--run_dir={run}"]).pipeline()
-        embedded, training = {}, {}  # the encoders take most of the time, and no setting changes their output
+        encoded = {}
         for name, (policy, test) in settings().items():
             if only and name not in only:
                 continue
             router = router_of(pipeline, policy)
-            router.embedded, router.training = embedded, training
+            router._encode = partial(encode_once, encoded, router._encode)
             family = router.route(router.tune(test, [policy]), ROLES)
             redrawn[name].append(resplit(family, test))
             fixed[name].append(certify(family, test).evaluation)

@@ -6,9 +6,7 @@ The run's evaluation cases are repeated to fill a CSV file, or an HDF5 file wher
 """
 
 import argparse
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,16 +21,17 @@ import torch
 CHECKOUT = Path(__file__).parents[1]
 sys.path.insert(0, str(CHECKOUT))
 
+from benchmarks.timing import timed  # noqa: E402
 from routecert import Run  # noqa: E402
+from routecert.acquire.encoded import EncodedCases  # noqa: E402
+from routecert.acquire.loop import Loop  # noqa: E402
+from routecert.acquire.tuning import unguarded  # noqa: E402
 from routecert.cli.configuration import Configuration  # noqa: E402
 from routecert.data.live import Reading  # noqa: E402
 from routecert.deploy import Acquire, Bundle  # noqa: E402
 from routecert.deploy.predict import predict_files  # noqa: E402
-from routecert.networks.embedding import embed  # noqa: E402
 from routecert.protocols import Batch  # noqa: E402
 from routecert.task import Task  # noqa: E402
-
-CPU = torch.device("cpu")
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -78,19 +77,8 @@ def step_times(bundle: Bundle, batch: Batch) -> list[float]:
 
 
 def peak_megabytes(folder: Path, cases: Path) -> float:
-    command = [
-        sys.executable,
-        CHECKOUT / "train.py",
-        "predict",
-        folder / "bundle",
-        cases,
-        "--out",
-        folder / "r.csv",
-    ]
-    # A child's peak starts from its parent's, so a small process stands between.
-    probe = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
-    probe += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss / 1e3)"
-    return float(subprocess.check_output([sys.executable, "-c", probe, *map(os.fspath, command)]))
+    given = ["train.py", "predict", folder / "bundle", cases, "--out", folder / "r.csv"]
+    return 1e3 * timed(given, CHECKOUT, torch.get_num_threads()).gigabytes
 
 
 def print_speeds(run_dir: Path, n_rows: int, memory: bool = False) -> None:
@@ -104,11 +92,12 @@ def print_speeds(run_dir: Path, n_rows: int, memory: bool = False) -> None:
             Bundle.load(folder / "bundle", allow_code=True),
             write_cases(data.task, batches, repeats, folder),
         )
-        server = bundle.server
+        predictor = bundle.server.loop.predictor
+        bare = Loop(predictor, bundle.server.loop.policy)
 
         def route() -> None:
             for _ in range(repeats):
-                server.engine.route_cases(server.policy, embed(server.reference, data.task, batches, CPU), 0)
+                bare.run(unguarded(EncodedCases.of(data.task, predictor, batches), predictor))
 
         def predict() -> None:
             predict_files(bundle, [cases], folder / "routes.csv", Reading(), ())
