@@ -24,7 +24,6 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.tables import MEAN_COSTS, fit_arguments, write_table
 from routecert.acquire import planning
 from routecert.acquire.router import Router
-from routecert.certify.procedures import claims
 from routecert.cli.configuration import Configuration
 from routecert.planner import forecast, menus, regression, search, solve
 from routecert.splits import ROUTED_ROLES
@@ -68,7 +67,6 @@ SOLVER_RULES = {
     "A tie-break from the case's own values": [patch.object(menus, "TIE_BREAK", 0)],
     "Each case left out of its own regression": [patch.object(regression, "LEAVE_OUT", False)],
     "Tuning cases weigh more in the mean cost": [patch.object(menus, "TRUSTED_TUNING", 1e9)],
-    "ADD sqrt": [patch.object(forecast, "SHARE_POWER", 0.5), patch.object(claims, "SHARE_POWER", 0.5)],
 }
 
 
@@ -95,7 +93,7 @@ class Trial:
                 stack.enter_context(change)
             (fitted,) = self.router.tune(pipeline.certification, [pipeline.policy])
             policy = fitted.policy
-            key = hash_weights(policy.weights), policy.cost_price, fitted.guides is None, claims.SHARE_POWER
+            key = hash_weights(policy.weights), policy.cost_price, fitted.guides is None, pipeline.certification.delta_shares
             if key not in self.results:
                 family = self.router.route([fitted], ROUTED_ROLES)
                 mean = resplit(family, pipeline.certification, n_resplits=N_RESPLITS).mean

@@ -59,10 +59,10 @@ class CertificationOptions(Stored):
         per_unit: For units with several cases, as in a random case of a new patient. `one` tests one random
             case of each, `all` tests every case by betting on units, and `auto` takes whichever answers more
             on the tuning cases. If null, calibration must already hold one case per unit.
-        delta_shares: How a simultaneous claim shares δ among patterns: `equal`, or `by_size`.
+        delta_shares: How a simultaneous claim shares δ among patterns: `equal`, `by_size`, or `by_need`,
+            which gives most where the tuning cases show that it brings the most answers.
         shares_from: Which patterns get a share, and their sizes. `calibration` counts the calibration cases
-            at each, and discounts those that the tuning cases show to be unanswerable. `tuning` is the
-            paper's rule, which counts the tuning cases alone.
+            at each. `tuning` is the paper's rule, which counts the tuning cases alone.
         looks: How many times you may add calibration cases and certify, declared before the first time.
             Each look gets δ / `looks`.
         prevalence: The share of true classes in deployment, such as {MI: 0.4}, where it is not calibration's.
@@ -102,7 +102,7 @@ class CertificationOptions(Stored):
     seed: Whole = 0
     init_args: dict[str, Any] = field(default_factory=dict)
     per_unit: Literal["one", "all", "auto"] | None = "auto"
-    delta_shares: Literal["equal", "by_size"] = "by_size"
+    delta_shares: Literal["equal", "by_size", "by_need"] = "by_need"
     shares_from: Literal["calibration", "tuning"] = "calibration"
     looks: LookCount = 1
     prevalence: dict[str, Share] = field(default_factory=dict)
@@ -148,10 +148,6 @@ class CertificationOptions(Stored):
     def may_test_all_cases(self) -> bool:
         """Whether every case of a held-out unit is worth routing."""
         return self.per_unit in ("all", "auto") and not self._against_betting()
-
-    @property
-    def shares_delta_by_size(self) -> bool:
-        return self.delta_shares == "by_size"
 
     @property
     def shares_by_counts(self) -> bool:

@@ -9,6 +9,8 @@ from scipy import special
 
 from routecert.arrays import Bools, Floats, Ints
 from routecert.certify import CertificationOptions
+from routecert.certify.procedures.claims import USUAL_CELLS
+from routecert.certify.procedures.shares import need
 from routecert.certify.translation import cell_rule_of
 from routecert.task import Task
 
@@ -19,7 +21,6 @@ _PRIOR_ERRORS = 10  # a cell needs more counted errors than this to overrule its
 _STEP = 0.1  # in errors, for a numerical derivative
 LADDER_LOSS = 0.3  # in standard errors: the real test must choose its starts beforehand
 UNIT_SPREAD = 5.0
-SHARE_POWER = 1.0
 EXPECTED = 0.5
 
 
@@ -76,18 +77,21 @@ class CertificateForecast:
         options = replace(self.options, alpha=raised(self.options.alpha), audit_cap=None, **caps)
         return replace(self, options=options)
 
-    def levels(self, sizes: Floats) -> tuple[Floats, float]:
-        """The share of δ of cells with these numbers of answers, and that of each cap on misses."""
-        delta, n_cells = self.options.spendable(self.options.delta), max(np.count_nonzero(sizes), 1)
-        if not self.options.is_simultaneous:
+    def levels(self, sizes: Floats, routes: SimulatedRoutes, cells: "Cells") -> tuple[Floats, float]:
+        """The share of δ of cells with these numbers of calibration answers, and that of each cap on misses."""
+        options, n_cells = self.options, max(np.count_nonzero(sizes), 1)
+        delta, n_caps = options.spendable(options.delta), len(options.miss_cap)
+        if not options.is_simultaneous:
             return np.full(len(sizes), delta), delta
-        n_caps = len(self.options.miss_cap)
-        miss_level = delta / (n_caps + (3 if self.options.shares_by_counts else n_cells))
-        delta -= n_caps * miss_level
-        if not self.options.shares_delta_by_size:
-            return np.full(len(sizes), delta / n_cells), miss_level
-        weights = sizes**SHARE_POWER
-        return delta * (weights / max(weights.sum(), 1e-9)).clip(1e-3 / n_cells), miss_level
+        miss_level = delta / (n_caps + (USUAL_CELLS if options.shares_by_counts else n_cells))
+        weights = sizes if options.delta_shares == "by_size" else np.sign(sizes)
+        if options.delta_shares == "by_need":
+            routed, wrong = (
+                np.bincount(routes.cell + 1, own, len(sizes) + 1)[1:] for own in (None, routes.wrong)
+            )
+            weights = need(sizes, wrong / routed.clip(1), routed, cells.caps, options.delta)
+        shares = (weights / max(weights.sum(), 1e-9)).clip(1e-3)
+        return (delta - n_caps * miss_level) * shares, miss_level
 
     def answered(
         self, routes: SimulatedRoutes, cells: "Cells", levels: Floats, miss_level: float, label: Ints
@@ -104,7 +108,9 @@ class CertificateForecast:
         )
         # Counted errors alone would reward a plan for its luck, so expected ones smooth them.
         counted, foreseen = ((own * (answers > 0)).sum(axis=1) + _PRIOR_ERRORS for own in (wrong, expected))
-        errors = ((1 - EXPECTED) * wrong + EXPECTED * expected * (counted / foreseen)[:, None]).cumsum(axis=1) * scale
+        errors = ((1 - EXPECTED) * wrong + EXPECTED * expected * (counted / foreseen)[:, None]).cumsum(
+            axis=1
+        ) * scale
         both = errors + np.array([0, _STEP])[:, None, None]
         passes = _chance_to_pass(both, count.cumsum(axis=1) * scale, caps, levels[:, None], scale)
         reached = np.maximum.accumulate(passes[..., ::-1], axis=2)[..., ::-1]

@@ -128,7 +128,10 @@ class Search:
             return best_fixed
         # These need no further model. The screening model may have missed what the subset's own one finds.
         joined = plans[0].menu.plus(*best_fixed.menu.patterns)
-        near = [*plans[0].menu.shorter() * RULES["shorter"], *[joined] * (len(joined.patterns) <= MAX_MENU and RULES["joined"])]
+        near = [
+            *plans[0].menu.shorter() * RULES["shorter"],
+            *[joined] * (len(joined.patterns) <= MAX_MENU and RULES["joined"]),
+        ]
         if RULES["pool"]:
             near += [
                 m
@@ -142,7 +145,7 @@ class Search:
         margin = LEAST_GAIN + RULES["floor"] / math.sqrt(len(self.final.table))
         if RULES["shrink"]:
             (shrunk,) = self._judged([replace(best.menu, shrink_features=True)], aim)
-            best = shrunk if _score(shrunk, aim) > _score(best, aim) + margin * RULES['lean'] else best
+            best = shrunk if _score(shrunk, aim) > _score(best, aim) + margin * RULES["lean"] else best
         return best if _score(best, aim) > _score(best_fixed, aim) + margin else best_fixed
 
     def _subsets(self, aim: Aim, *, focus: bool) -> list[int]:

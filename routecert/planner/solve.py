@@ -149,8 +149,10 @@ def solve_plan(graph: Graph, forecast: CertificateForecast, aim: Aim, rounds: in
     costs = _Multipliers(np.array([0.5 / aim.full_cost]), 0.005 / aim.full_cost, 1e3 / aim.full_cost)
     sizes, is_used = np.full(len(caps), float(forecast.n_calibration)), np.ones(len(caps), dtype=np.bool_)
 
+    levels = np.full(len(caps), forecast.options.delta / max(len(caps), 1))
+
     def prices_now() -> tuple[Prices, Floats]:
-        aimed = allowed_rate(sizes, caps, forecast.levels(sizes * is_used)[0], CELL_MARGIN).clip(0.2 * caps)
+        aimed = allowed_rate(sizes, caps, levels, CELL_MARGIN).clip(0.2 * caps)
         # The margin grows as the root of a cell's size, so one more answer bears only half its share.
         gain, miss = (1 + errors.values * (aimed + caps) / 2) * is_used, np.zeros(len(forecast.task.classes))
         miss[capped] = misses.values
@@ -162,13 +164,13 @@ def solve_plan(graph: Graph, forecast: CertificateForecast, aim: Aim, rounds: in
         solution, count, lost = _evaluate(graph, forecast, prices)
         tried += [solution] * (turn >= WARM_UP)
         should_save = aim.should_save(solution.answered, solution.cost)
-        levels, miss_level = forecast.levels(sizes * is_used)
+        fewest = forecast.n_calibration / max(len(caps), 1) if turn < WARM_UP - 3 else 0
+        sizes = (sizes + np.maximum(count * scale, fewest)) / 2
+        levels, miss_level = forecast.levels(sizes * is_used, solution.routes, graph.cells)
         too_risky = _risks(solution.routes, count) > aimed
         errors.adjust((too_risky | (errors.values < PRICE_LOST * lost)) & (count > 0))
         misses.adjust(_misses_exceeded(solution.routes, graph.label, forecast, miss_level))
         costs.adjust(np.array([should_save]))
-        fewest = forecast.n_calibration / max(len(caps), 1) if turn < WARM_UP - 3 else 0
-        sizes = (sizes + np.maximum(count * scale, fewest)) / 2
         if turn >= WARM_UP and not should_save:  # overspending starves the cheap cells for a while
             is_used &= sizes >= THINNEST * np.log(levels) / np.log1p(-caps)
     for multipliers in (errors, misses, costs):
@@ -198,7 +200,8 @@ def _evaluate(graph: Graph, forecast: CertificateForecast, prices: Prices) -> tu
     """The solution at these prices, and for each cell its answers and those that one more error loses."""
     parameters, routes = graph.follow(prices, list(forecast.miss_caps))
     count = np.bincount(routes.cell + 1, routes.answers, len(prices.gain))[1:]
-    answered, lost = forecast.answered(routes, graph.cells, *forecast.levels(count), graph.label)
+    levels = forecast.levels(count * forecast.n_calibration / len(graph.first), routes, graph.cells)
+    answered, lost = forecast.answered(routes, graph.cells, *levels, graph.label)
     return Solution(prices, parameters, routes, answered, float(graph.weight @ routes.paid)), count, lost
 
 

@@ -18,6 +18,7 @@ from routecert.certify import CertificationOptions, certify
 from routecert.datamodules import CaseSet, Synergy, UnitDataModule
 from routecert.deploy import Acquire, Answer, Bundle
 from routecert.errors import InputError
+from routecert.study.resplits import resplit
 from routecert.task import Source
 from tests.runs import routecert
 
@@ -120,28 +121,43 @@ def test_held_out_cases_change_no_model_and_no_plan(synergy):
 class Gauges(UnitDataModule):
     """The first gauge settles most cases, the second the rest, and the third is noise."""
 
+    n_cases = 2500
+
     def read(self):
-        x = np.random.default_rng(0).normal(size=(2500, 3))
+        x = np.random.default_rng(0).normal(size=(self.n_cases, 3))
         sources = [Source("first"), Source("second", 4), Source("noise", 2)]
         values = {source.name: x[:, index] for index, source in enumerate(sources)}
         return CaseSet.from_arrays(sources, values, (x[:, 0] + 0.8 * x[:, 1] > 0).astype(int))
 
 
-@pytest.mark.parametrize("split_seed", [0, 1, 2])
-def test_aims_trade_answers_for_cost(split_seed):
-    router = router_for(Gauges(split_seed=split_seed))
-    aims = [{}, {"min_answered": 0.8}, {"max_mean_cost": 1}, {"max_mean_cost": 0}]
+class ManyGauges(Gauges):
+    n_cases = 8000
+
+
+def measured(router, aims):
     fitted = router.tune(LABEL, [PolicyOptions("planner", **aim) for aim in aims])
     family = router.route(fitted, ["tuning", "calibration", "evaluation"])
-    free, share, cheap, nothing = (certify([cases], LABEL).evaluation for cases in family)
+    return [own.policy for own in fitted], [resplit([cases], LABEL, n_resplits=10).mean for cases in family]
+
+
+@pytest.mark.parametrize("split_seed", [0, 1, 2])
+def test_aims_trade_answers_for_cost(split_seed):
+    aims = [{}, {"min_answered": 0.8}, {"max_mean_cost": 1}, {"max_mean_cost": 0}]
+    plans, (free, share, cheap, nothing) = measured(router_for(ManyGauges(split_seed=split_seed)), aims)
     assert free["answered_fraction"] > 0.95
-    assert fitted[1].policy.forecast[1] == pytest.approx(0.8, abs=0.03)
+    assert plans[1].forecast[1] == pytest.approx(0.8, abs=0.03)
     assert 0.75 < share["answered_fraction"] < min(0.9, free["answered_fraction"])
     assert 0 == nothing["mean_cost"] < 1 == cheap["mean_cost"] < share["mean_cost"] < free["mean_cost"]
-    assert max(free["mean_cost"], fitted[0].policy.forecast[0]) < 4  # both gauges cost 5
-    costs, shares = zip(*fitted[1][1].frontier, strict=True)
+    assert max(free["mean_cost"], plans[0].forecast[0]) < 4  # both gauges cost 5
+    costs, shares = zip(*plans[1].frontier, strict=True)
     assert len(costs) >= 3
     assert (costs, shares) == (tuple(sorted(costs)), tuple(sorted(shares)))
+
+
+def test_plan_with_no_aim_saves_on_few_cases_too():
+    _, (free,) = measured(router_for(Gauges()), [{}])
+    assert free["answered_fraction"] > 0.95
+    assert free["mean_cost"] < 4
 
 
 @pytest.mark.parametrize(

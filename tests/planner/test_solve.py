@@ -67,7 +67,7 @@ def every_policy(steps, forecast, kind):
         end = np.array(ends)[kind]
         graph = graph_of(steps, forecast, lambda node: lambda *_: (end * (node == 0), np.empty((0, 0))))  # noqa: B023
         _, routes = graph.follow(Prices(np.append(np.full(4, 1.5), 0), np.full(5, 6.0), np.zeros(2), 0))
-        levels = forecast.levels(np.bincount(routes.cell, routes.answers, 4))
+        levels = forecast.levels(np.bincount(routes.cell, routes.answers, 4), routes, graph.cells)
         yield forecast.answered(routes, graph.cells, *levels, graph.label)[0], routes.paid.mean()
 
 
@@ -79,7 +79,7 @@ def test_prices_come_close_to_the_best_of_all_policies(seed):
     graph, shortfalls = graph_of(steps, forecast, by_kind(kind)), []
     for most in (1.5, 2.5, 3.5):
         found = solve_plan(graph, forecast, MostAnswers(most, 6), 40)
-        assert found.cost <= most
+        assert found.cost <= most + 1e-9
         shortfalls.append(answered[cost <= found.cost + 1e-9].max() - found.answered)
         assert found.answered >= answered[cost <= most].max() - 1 / 4  # at most one kind of case is lost
     assert np.mean(shortfalls) < 0.02

@@ -14,13 +14,12 @@ import numpy as np
 from routecert.certify.bounds import error_free_cases, p_value
 from routecert.certify.entries import PatternEntry
 from routecert.certify.outcomes import CellIndex, Outcomes, PolicyOutcomes
+from routecert.certify.procedures.shares import weight_of, weight_without_guides
 from routecert.certify.procedures.verdicts import NO_CONFIDENCE
 from routecert.errors import InputError
 
 _WORTH_A_SHARE = 0.75  # of the error-free cases needed, that a cell must expect to get a share of δ
-SHARE_POWER = 1.0
-_USUAL_CELLS = 3  # a cap on misses gets the share of δ that it would beside so many cells
-_PRIOR_ANSWERS = 5  # so that a few unlucky guide cases do not starve a cell
+USUAL_CELLS = 3  # a cap on misses gets the share of δ that it would beside so many cells
 
 
 @dataclass(frozen=True)
@@ -58,15 +57,15 @@ def claim_by_counts(index: CellIndex, cases: PolicyOutcomes, ways: int) -> Claim
     """One policy's claim, at δ / `ways`, for independent calibration cases. A thin cell gets no share."""
     options, listed = index.options, index.cell_rule.listed()
     delta, n_caps = options.spendable(options.delta) / ways, len(options.miss_cap)
-    miss_level = delta / (_USUAL_CELLS + n_caps)
+    miss_level = delta / (USUAL_CELLS + n_caps)
     delta -= n_caps * miss_level
     cells = np.array(sorted(_named(index, listed)) if listed else range(len(index.cells)), dtype=np.int64)
     counts = np.array([len(cases.calibration.usable_rows(cell)) for cell in cells.tolist()])
     least_level = p_value(0, counts, np.array([index.alpha(cell) for cell in cells.tolist()]))
     kept = np.flatnonzero(least_level <= delta)
     weights = np.ones(len(cells))
-    for position in kept.tolist() if options.shares_delta_by_size else ():
-        weights[position] = (counts[position] * _answerable_share(index, cases.tuning, int(cells[position]))) ** SHARE_POWER
+    for position in kept.tolist():
+        weights[position] = weight_of(index, cases.tuning, int(cells[position]), counts[position])
     # Drop the cell that is farthest from passing, until each could pass if it made no error.
     while len(kept):
         shortfall = least_level[kept] / (delta * weights[kept] / weights[kept].sum())
@@ -96,16 +95,14 @@ def claim_by_guides(index: CellIndex, guides: Sequence[Outcomes], n_tested: int,
         cells = _frequent(index, guides, n_tested, ways)
         size = len(cells)
     level = delta / (ways * max(size + len(options.miss_cap), 1))
-    if not (options.shares_delta_by_size and len(guides[0])):
+    if options.delta_shares == "equal" or not len(guides[0]):
         return Claim(cells, level, level)
-
-    def weight(guide: Outcomes, cell: int) -> float:
-        return guide.n_routed(cell) * (
-            _answerable_share(index, guide, cell) if options.shares_by_counts else 1
-        )
-
     # A listed cell that no guide case reached keeps a little.
-    weights = {cell: max(1, *(weight(guide, cell) for guide in guides)) for cell in cells}
+    scale = n_tested / len(guides[0])
+    weights = {
+        cell: max(weight_of(index, guide, cell, scale * max(guide.n_routed(cell), 1)) for guide in guides)
+        for cell in cells
+    }
     total = sum(weights.values())
     return Claim(cells, level, level, {cell: level * (len(cells) * weights[cell] / total) for cell in cells})
 
@@ -115,22 +112,17 @@ def _shares_delta(index: CellIndex) -> bool:
     return index.options.is_simultaneous and not index.gives_sets
 
 
-def _answerable_share(index: CellIndex, guides: Outcomes, cell: int) -> float:
-    """The most of a cell that one cutoff answers with errors within a standard error of the cap."""
-    guide, alpha = guides.sample(cell), index.alpha(cell)
-    errors, answers = guide.counts(np.unique(guide.confidence)[::-1])
-    plausible = errors <= alpha * answers + np.sqrt(alpha * (1 - alpha) * answers)
-    return float(answers[plausible].max(initial=0) + _PRIOR_ANSWERS) / (len(guide) + _PRIOR_ANSWERS)
-
-
 def _level_of_one_more(index: CellIndex, delta: float, total_weight: float) -> float:
-    """The share of a further cell with just enough cases to pass."""
-    if not index.options.shares_delta_by_size:
-        return delta / (total_weight + 1)
+    """The share of a further cell with just enough cases to pass, and no guide cases."""
+
+    def level(n: int) -> float:
+        weight = weight_without_guides(index.options, n)
+        return delta * weight / (total_weight + weight)
+
     n = error_free_cases(index.options.alpha, delta)
-    while n < error_free_cases(index.options.alpha, delta * n / (total_weight + n)):
+    while n < error_free_cases(index.options.alpha, level(n)):
         n += 1
-    return delta * n / (total_weight + n)
+    return level(n)
 
 
 def _named(index: CellIndex, names: Collection[str]) -> set[int]:
