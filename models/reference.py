@@ -17,7 +17,7 @@ from routecert.models.stage import StageModule, Width
 from routecert.networks.embedding import EmbeddedCases, encode_present
 from routecert.networks.encoders.base import Encoder, ReferenceShape
 from routecert.networks.reference import ReferenceNetwork
-from routecert.networks.weights import describe_network
+from routecert.networks.weights import describe_network, encoders_of
 from routecert.protocols import Batch
 from routecert.ranges import BelowOne, NotNegative, Positive, Range
 from routecert.task import Task
@@ -83,11 +83,8 @@ class ReferenceModule(StageModule):
         super().on_save_checkpoint(checkpoint)
         # An encoder whose arguments are no plain values must be given to `load_from_checkpoint` again.
         with suppress(InputError):
-            if described := describe_network(self.network).get("encoders"):
-                checkpoint["hyper_parameters"]["encoders"] = {
-                    source: {"class_path": own["kind"], "init_args": own.get("init_args")}
-                    for source, own in described.items()
-                }
+            if encoders := encoders_of(describe_network(self.network)):
+                checkpoint["hyper_parameters"]["encoders"] = encoders
 
     def forward(self, batch: Batch) -> Tensor:
         """Logits (n, C) from all the sources that are present."""
@@ -105,15 +102,13 @@ class ReferenceModule(StageModule):
         usable = (tuning.label >= 0) & logits.isfinite().all(dim=1)
 
         def loss(log_temperature: float) -> float:
-            return float(
-                functional.cross_entropy(logits[usable] / math.exp(log_temperature), tuning.label[usable])
-            )
+            scaled = logits[usable] / math.exp(log_temperature)
+            return float(functional.cross_entropy(scaled, tuning.label[usable]))
 
         # With no tuning error the best temperature is 0, which would saturate every confidence.
         if usable.any():
-            self.network.temperature.fill_(
-                math.exp(minimize_scalar(loss, bounds=(-0.5, 2), method="bounded").x)
-            )
+            best = minimize_scalar(loss, bounds=(-0.5, 2), method="bounded")
+            self.network.temperature.fill_(math.exp(best.x))
 
     def _embed(self, batch: Batch) -> Tensor:
         return encode_present(self.network, self.network.task, batch["sources"], batch["present"])

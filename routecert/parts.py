@@ -1,4 +1,4 @@
-"""The one door for parts, ours and a user's: a short name, a class path or an object."""
+"""Finding and describing parts, ours and a user's, from a short name, a class path or an object."""
 
 import inspect
 import sys

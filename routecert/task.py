@@ -76,9 +76,8 @@ class Source:
     @property
     def channel_names(self) -> list[str]:
         """The name of each column or channel. Those with none are numbered, as in `blood[0]`."""
-        return list(self.format.channels) or [
-            f"{self.name}[{index}]" for index in range(self.format.shape[0])
-        ]
+        numbered = [f"{self.name}[{index}]" for index in range(self.format.shape[0])]
+        return list(self.format.channels) or numbered
 
 
 @dataclass(frozen=True)
@@ -154,9 +153,8 @@ class Task(Stored):
             return self.classes.index(self.spellings[labels[label]])
         # After {1: 0, 2: 1}, the label 1 is class 0. A file of class names must not pass for one of labels.
         for label_text, name in self.spellings.items():
-            if (namesake := position_of(label_text, self.classes)) is not None and self.classes[
-                namesake
-            ] != name:
+            namesake = position_of(label_text, self.classes)
+            if namesake is not None and self.classes[namesake] != name:
                 return None
         return position_of(text, self.classes)
 

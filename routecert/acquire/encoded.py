@@ -49,7 +49,7 @@ class EncodedCases:
         for batch in batches:
             check_masks(task, batch)
         start, available, present, label = (
-            torch.cat([batch[name] for batch in batches]).numpy()  # type: ignore[literal-required]
+            torch.cat([batch[name] for batch in batches]).numpy()
             for name in ("observed", "available", "present", "label")
         )
         values = {}

@@ -29,9 +29,8 @@ class Position:
     purchases: int = 0
 
     def take(self, rows: Ints | slice) -> "Position":
-        arrays = self.features, self.start, self.observed, self.available, self.key
-        features, start, observed, available, key = (array[rows] for array in arrays)
-        return Position(features, start, observed, available, key, self.purchases)
+        patterns = self.start[rows], self.observed[rows], self.available[rows]
+        return Position(self.features[rows], *patterns, self.key[rows], self.purchases)
 
     def affordable(self, task: Task, budget: float | None) -> Bools:
         """(n, M) the single sources that are unobserved, available, within the budget and not orphans."""

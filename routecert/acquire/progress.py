@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-from routecert.arrays import Floats, Ints
+import numpy as np
+from numpy.typing import NDArray
+
+from routecert.arrays import Ints
 
 UNCOVERED_START = "calibration did not cover this start"
 
@@ -32,6 +35,6 @@ class Progress:
     observed: Ints
     groups: Ints
     to_order: Ints
-    probabilities: Floats
+    probabilities: NDArray[np.float64]
     residual_size: Ints
     stops: dict[int, Stop]

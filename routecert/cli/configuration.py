@@ -106,6 +106,11 @@ class Configuration(LightningCLI):
         run_dir = self._folder or first.run_dir or _run_dir_in(paths)
         if run_dir and (path := RunFolder(Path(run_dir)).config).is_file():
             stored = read_config(path)
+            if stored.get("reference", {}) is None:
+                raise InputError(
+                    f"{run_dir} was made with a ready model of yours, which no config describes. "
+                    "Use `Run(run_dir).certify()` in Python."
+                )
             if self.command != "fit":
                 stored["trainer"] = stored.get("trainer", {}) | ONE_DEVICE
             return [(path, _inline(stored)), *configs]

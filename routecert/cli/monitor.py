@@ -46,29 +46,28 @@ def monitor(
             print_line(f"{idle} outcomes are of declined or untested cases, which bear on no cap.")
         _print_risk(monitor)
     _print_mix(monitor)
-    return int(
-        any(w.alarm_at for w in monitor.risk.values()) or any(w.alarm_at for w in monitor.mix.values())
-    )
+    alarms = [watch.alarm_at for watch in monitor.risk.values()]
+    alarms += [watch.alarm_at for watch in monitor.mix.values()]
+    return int(any(alarms))
 
 
 def _print_risk(monitor: Monitor) -> None:
-    rows = [
-        [name, f"{watch.n_errors}/{watch.n_outcomes}", f"{watch.cap:g}", f"{watch.evidence:.3g}",
-         f"ALARM at outcome {watch.alarm_at}" if watch.alarm_at else "no alarm"]
-        for name, watch in monitor.risk.items()
-    ]  # fmt: skip
-    print_table(
-        ["entry", "wrong/outcomes", "cap", f"evidence (alarm at {monitor.threshold:.3g})", "risk"], rows
-    )
+    rows = []
+    for name, watch in monitor.risk.items():
+        verdict = f"ALARM at outcome {watch.alarm_at}" if watch.alarm_at else "no alarm"
+        wrong = f"{watch.n_errors}/{watch.n_outcomes}"
+        rows.append([name, wrong, f"{watch.cap:g}", f"{watch.evidence:.3g}", verdict])
+    evidence = f"evidence (alarm at {monitor.threshold:.3g})"
+    print_table(["entry", "wrong/outcomes", "cap", evidence, "risk"], rows)
     if waiting := sum(watch.n_waiting for watch in monitor.risk.values()):
         print_line(f"{waiting} answers have no outcome yet, and count as right until they do.")
 
 
 def _print_mix(monitor: Monitor) -> None:
     total = max(sum(watch.n_cases for watch in monitor.mix.values()), 1)
-    rows = [
-        [name, str(watch.n_cases), f"{watch.n_cases / total:.3f}", f"{watch.calibration_share:.3f}",
-         f"DRIFT at case {watch.alarm_at}" if watch.alarm_at else "no alarm"]
-        for name, watch in monitor.mix.items()
-    ]  # fmt: skip
+    rows = []
+    for name, watch in monitor.mix.items():
+        verdict = f"DRIFT at case {watch.alarm_at}" if watch.alarm_at else "no alarm"
+        shares = f"{watch.n_cases / total:.3f}", f"{watch.calibration_share:.3f}"
+        rows.append([name, str(watch.n_cases), *shares, verdict])
     print_table(["pattern", "cases", "share", "in calibration", "mix"], rows)

@@ -48,7 +48,7 @@ class HelpFormatter(DefaultHelpFormatter):
     """Leaves out the type annotations, which say little to a user."""
 
     def __init__(self, prog: str) -> None:
-        super().__init__(prog, max_help_position=46, width=120)
+        super().__init__(prog, max_help_position=46, width=120)  # type: ignore[no-untyped-call]
 
     def _get_help_string(self, action: argparse.Action) -> str:
         default = " ".join(action.default) if isinstance(action.default, tuple) else action.default
@@ -119,7 +119,7 @@ class _CommandParser(ArgumentParser):
     def add_fields(self, group: FieldsOf) -> list[str]:
         self._hints, self._default = get_type_hints(group.owner), group.default
         skip = {field.name for field in fields(group.owner) if group.names and field.name not in group.names}
-        return self.add_class_arguments(group.owner, group.prefix, as_group=False, skip=set(skip))
+        return list(self.add_class_arguments(group.owner, group.prefix, as_group=False, skip=set(skip)))
 
     def add_argument(self, *names: str, **options: Any) -> Any:
         """Give each parameter that jsonargparse found the form that it has in a shell."""

@@ -1,8 +1,7 @@
-"""From a loader's batches to the embeddings that the loop works on."""
+"""From a loader's batches to the reference model's embeddings."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import chain
 
 import torch
 from torch import Tensor
@@ -41,7 +40,7 @@ def encode_present(
 
 @dataclass(frozen=True)
 class EmbeddedCases:
-    """n cases with each present source encoded once, for every policy to share."""
+    """n cases as the reference model sees them, on its device."""
 
     embeddings: Tensor  # (n, M, E), zero where not present
     start: Tensor  # (n, M) bool
@@ -49,29 +48,17 @@ class EmbeddedCases:
     present: Tensor  # (n, M) bool
     reference: Tensor  # (n,) the decision with every source, or NO_TARGET
     label: Tensor  # (n,)
-    case_id: list[str]
-    unit: list[str]
-    attributes: dict[str, list[str]]
 
     def __len__(self) -> int:
-        return len(self.case_id)
-
-    @classmethod
-    def join(cls, parts: Sequence["EmbeddedCases"]) -> "EmbeddedCases":
-        tensors = ("embeddings", "start", "available", "present", "reference", "label")
-        return cls(
-            **{name: torch.cat([getattr(part, name) for part in parts]) for name in tensors},
-            case_id=[case for part in parts for case in part.case_id],
-            unit=[unit for part in parts for unit in part.unit],
-            attributes={k: list(chain(*(part.attributes[k] for part in parts))) for k in parts[0].attributes},
-        )
+        return len(self.label)
 
 
 def embed(
     reference: ReferenceModel, task: Task, batches: Iterable[Batch], device: torch.device
 ) -> EmbeddedCases:
     with full_precision(device):
-        return EmbeddedCases.join([_embed_batch(reference, task, batch, device) for batch in batches])
+        parts = [vars(_embed_batch(reference, task, batch, device)).values() for batch in batches]
+    return EmbeddedCases(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def _embed_batch(reference: ReferenceModel, task: Task, batch: Batch, device: torch.device) -> EmbeddedCases:
@@ -93,9 +80,6 @@ def _embed_batch(reference: ReferenceModel, task: Task, batch: Batch, device: to
         present=present,
         reference=torch.where(has_target, logits.argmax(dim=1), NO_TARGET),
         label=batch["label"].to(device),
-        case_id=list(batch["case_id"]),
-        unit=list(batch["unit"]),
-        attributes={name: list(values) for name, values in batch.get("attributes", {}).items()},
     )
 
 

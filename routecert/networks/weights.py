@@ -35,18 +35,22 @@ def describe_network(network: ReferenceNetwork | CompletionNetwork) -> dict[str,
 def build_reference(
     task: Task, description: Mapping[str, Any], state: Mapping[str, Tensor]
 ) -> ReferenceNetwork:
-    encoders = {
+    network = ReferenceNetwork(task, ReferenceShape(**description["shape"]), encoders_of(description))
+    return _frozen(network, state)
+
+
+def encoders_of(description: Mapping[str, Any]) -> dict[str, Any]:
+    """The `encoders` argument that makes a described reference network again."""
+    return {
         source: {"class_path": own["kind"], "init_args": own.get("init_args")}
         for source, own in description.get("encoders", {}).items()
     }
-    return _frozen(ReferenceNetwork(task, ReferenceShape(**description["shape"]), encoders), state)
 
 
 def build_completion(description: Mapping[str, Any], state: Mapping[str, Tensor]) -> CompletionNetwork:
     kind = find_class("the completion model", description["kind"], CompletionNetwork, COMPLETION_NETWORKS)
-    return _frozen(
-        kind(shape=CompletionShape(**description["shape"]), **description.get("init_args", {})), state
-    )
+    network = kind(shape=CompletionShape(**description["shape"]), **description.get("init_args", {}))
+    return _frozen(network, state)
 
 
 def _frozen(network: Network, state: Mapping[str, Tensor]) -> Network:

@@ -44,7 +44,7 @@ class FinishedStages:
 
     @cached_property
     def _pickles(self) -> dict[str, Arrays | None]:
-        ready = {stage.name: stage.ready for stage in self.stages if stage.ready is not None}
+        ready: dict[str, Any] = {stage.name: stage.ready for stage in self.stages if stage.ready is not None}
         # In eval mode and on the CPU, so that one model always gives the same bytes.
         with ready_to_route(ready, torch.device("cpu")):
             return {name: pickled(model) for name, model in ready.items()}

@@ -60,6 +60,7 @@ def fit(
     """
     groups, cases = by_group(options, OwnData), Frame(frame)
     described = _described(cases, label, sources, groups["data"])
+    described.setdefault("cache", False)
     parts: dict[str, Any] = {
         "reference": ReferenceModule(encoders=dict(encoders)) if encoders else None,
         "policy": PolicyOptions(**groups["policy"]),
@@ -69,7 +70,7 @@ def fit(
     name, copy = _as_file(cases, OwnData(**described).layout.spelt_as_in(cases.header).columns)
 
     def pipeline_in(run: RunFolder) -> Pipeline:
-        data = OwnData(str(run.data), file=name, **{"cache": False} | described)
+        data = OwnData(str(run.data), file=name, **described)
         data.use_frame(cases)
         return Pipeline(data, run_dir=run.root, seed=seed, quiet=True, **parts)
 

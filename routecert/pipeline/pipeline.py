@@ -218,7 +218,8 @@ class Pipeline:
         if n := sum(int((batch["label"] < 0).sum()) for batch in self.data.loader("calibration")):
             raise InputError(
                 f"{n:,} calibration cases have no label, and leaving them out could bias the certificate. "
-                "Label them, or for your own data set data.labelled_only, which covers labelled cases only."
+                "Label them, set certification.target to reference, or for your own data set "
+                "data.labelled_only, which covers labelled cases only."
             )
 
     @contextmanager

@@ -85,7 +85,8 @@ class StageList:
             )
         for stage in self:
             stage.find(work, external_checkpoints=not fitting)
-        was_fitted = work.run.certificate.exists() or (work.run.root / "tuning.json").exists()
+        has_result = work.run.certificate.exists() or (work.run.root / "tuning.json").exists()
+        was_fitted = has_result and work.run.config.exists()  # a user's own Trainer writes no config
         if not (fitting or was_fitted or self.reference.is_done):
             raise InputError(
                 f"{work.run.root} holds no finished run. "

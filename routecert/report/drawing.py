@@ -48,7 +48,6 @@ _UNDATED: dict[str, dict[str, Any]] = {
     "pdf": {"CreationDate": None},
     "png": {},
 }
-FORMATS = tuple(_UNDATED)
 
 
 @contextmanager

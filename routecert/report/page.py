@@ -58,7 +58,7 @@ class Report:
 
 
 @dataclass(frozen=True)
-class _Shelf:
+class _Saver:
     """Saves one config's tables and figures, and returns them as the page needs them."""
 
     report: Report
@@ -90,16 +90,16 @@ def write_report(studies: Sequence[Study], page: Path, formats: Sequence[str] = 
     report, overview = Report(page, formats), None
     with house_style():
         if len(studies) > 1:
-            shelf = _Shelf(report, "")
+            saver = _Saver(report, "")
             means = {s.runs[0].name: [run.resplits[OWN].mean for run in s.runs] for s in studies}
             if len(means) < len(studies):
                 means = {str(s.runs[0].folder): [run.resplits[OWN].mean for run in s.runs] for s in studies}
             overview = {
-                "frontier": shelf.figure("cost", study_figures.frontier_figure({}, means)),
-                "runs": shelf.table(study_sheets.run_sheet([run for s in studies for run in s.runs])),
+                "frontier": saver.figure("cost", study_figures.frontier_figure({}, means)),
+                "runs": saver.table(study_sheets.run_sheet([run for s in studies for run in s.runs])),
             }
         chapters = [
-            _chapter(study, _Shelf(report, f"{number}-" if overview else ""))
+            _chapter(study, _Saver(report, f"{number}-" if overview else ""))
             for number, study in enumerate(tqdm(studies, "Report", leave=False, disable=None), 1)
         ]
     loader = PackageLoader("routecert.report")
@@ -111,7 +111,7 @@ def write_report(studies: Sequence[Study], page: Path, formats: Sequence[str] = 
     return report
 
 
-def _chapter(study: Study, shelf: _Shelf) -> dict[str, Any]:
+def _chapter(study: Study, saver: _Saver) -> dict[str, Any]:
     run, certificate = study.runs[0], study.runs[0].certificate
     calibration, evaluation = (
         RoleView(certificate, independent_sample(run.cases.of_role(role), certificate.options))
@@ -136,26 +136,26 @@ def _chapter(study: Study, shelf: _Shelf) -> dict[str, Any]:
         "pattern-resplits": study_figures.pattern_spread_figure(study),
         "certifiers": study_figures.certifier_figure(study) if len(study.resplits) > 1 else None,
     }
-    if drawn and shelf.report.formats:  # the page has a card for each panel instead
-        shelf.save("risk", split_figures.risk_figure(calibration, evaluation, sorted(drawn)))
+    if drawn and saver.report.formats:  # the page has a card for each panel instead
+        saver.save("risk", split_figures.risk_figure(calibration, evaluation, sorted(drawn)))
     sheets = [split_sheets.entry_sheet(certificate), split_sheets.answer_sheet(evaluation)]
     sheets += [split_sheets.policy_sheet(policies, policies_title)] if policies else []
     if outcomes := class_outcomes(evaluation.cases, evaluation.answered):
         sheets.append(study_sheets.true_class_sheet(outcomes, run.cases.task.classes))
     return {
-        "id": f"c{shelf.prefix}",
+        "id": f"c{saver.prefix}",
         "study": study,
         "run": run,
         "certificate": certificate,
         "spread": study.spread(OWN),
         "n_resplits": " or ".join(map(str, sorted({len(r.resplits[OWN].draws) for r in study.runs}))),
         "fates": np.bincount(evaluation.fate, minlength=4) / len(evaluation.fate),
-        "figures": {name: shelf.figure(name, figure) for name, figure in figures.items()},
+        "figures": {name: saver.figure(name, figure) for name, figure in figures.items()},
         "panels": [
             (entries[index], Markup(inline_svg(split_figures.risk_panel(calibration, evaluation, index))))
             for index in (sorted(drawn) if len(drawn) <= _UNFOLDED else drawn)
         ],
-        "tables": {sheet.name: shelf.table(sheet) for sheet in [*sheets, *study_sheets.all_sheets(study)]},
+        "tables": {sheet.name: saver.table(sheet) for sheet in [*sheets, *study_sheets.all_sheets(study)]},
         "declines": [(entries[i], remedy(entries[i], certificate)) for i in by_size if entries[i].reason],
         "more_cases": more_cases_advice(certificate),
         "traces": evaluation.traces(),

@@ -16,7 +16,7 @@ N_RESPLITS = 10
 def comparison_row(options: PolicyOptions, cases: RoutedCases, certificate: Certificate) -> dict[str, Any]:
     evaluation = cases.of_role("evaluation")
     labelled = evaluation.take(evaluation.label != NO_TARGET)
-    aimed = options.max_mean_cost is not None
+    aimed, completes = options.max_mean_cost is not None, "bank" in cases.policy.settings
     metrics = ("answered_fraction", "mean_cost", "selective_risk", "worst_pattern_risk")
     if planned := cases.policy.forecast:  # from cases that did not shape the plan
         forecast = {"answered_fraction": planned[1], "mean_cost": planned[0]}
@@ -30,9 +30,7 @@ def comparison_row(options: PolicyOptions, cases: RoutedCases, certificate: Cert
         "n_certified": sum(entry.status == "certified" for entry in certificate.patterns),
         "accuracy": float((labelled.prediction == labelled.label).mean()) if len(labelled) else None,
         "mean_sources": float(np.bitwise_count(evaluation.terminal).mean()),
-        "resolved_fraction": float((evaluation.residual_size == 1).mean())
-        if "bank" in cases.policy.settings
-        else None,
+        "resolved_fraction": float((evaluation.residual_size == 1).mean()) if completes else None,
         **{f"tuning_{name}": value for name, value in forecast.items()},
         **_spread(cases, certificate),
     }

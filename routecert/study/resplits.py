@@ -139,10 +139,8 @@ def resplit(
     check_draws(n_resplits, seed)
     if not (family[0].role == "evaluation").any():
         raise InputError("No routed case has the evaluation role, so there is nothing to redraw. Add one.")
-    draws = []
-    for role in tqdm(
-        redrawn_roles(family[0], n_resplits, seed), "Resplits", n_resplits, leave=False, disable=None
-    ):
+    draws, roles = [], redrawn_roles(family[0], n_resplits, seed)
+    for role in tqdm(roles, "Resplits", n_resplits, leave=False, disable=None):
         redrawn = [replace(cases, role=role) for cases in family]
         certificate = certify(redrawn, replace(options, bill_delta=None))
         draws.append(_one_draw(options, certificate, redrawn[certificate.policy_index].of_role("evaluation")))
@@ -157,9 +155,9 @@ def check_draws(n_resplits: int, seed: int) -> None:
 
 
 def redrawn_roles(cases: RoutedCases, n_resplits: int, seed: int) -> Iterator[NDArray[np.str_]]:
-    """Deal the calibration, audit and evaluation roles anew, each to as many units as it had.
+    """Assign the calibration, audit and evaluation roles anew, each to as many units as it had.
 
-    Where the certificate covers these units only, its population is their cases, so cases are dealt.
+    Where the certificate covers these units only, its population is their cases, so cases are assigned.
     """
     pool = np.flatnonzero(np.isin(cases.role, POPULATION_ROLES))
     keys = cases.unit if cases.population.kind == "new_units" else cases.case_id

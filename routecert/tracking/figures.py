@@ -30,9 +30,8 @@ def certificate_images(certificate: Certificate, cases: RoutedCases) -> dict[str
 
 
 def _figures(certificate: Certificate, cases: RoutedCases) -> Iterator[tuple[str, Figure]]:
-    calibration, evaluation = (
-        RoleView(certificate, cases.of_role(role)) for role in ("calibration", "evaluation")
-    )
+    calibration = RoleView(certificate, cases.of_role("calibration"))
+    evaluation = RoleView(certificate, cases.of_role("evaluation"))
     sizes = [entry.n_routed for entry in certificate.patterns]
     largest = sorted(range(len(sizes)), key=lambda index: -sizes[index])[:_MOST_PANELS]
     if drawn := sorted(index for index in largest if sizes[index] >= _FEWEST_FOR_A_CURVE):

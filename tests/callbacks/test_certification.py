@@ -8,13 +8,14 @@ from routecert.callbacks import CertificationCallback
 from routecert.datamodules import Simulated
 from routecert.errors import InputError
 from routecert.models import load_reference
-from tests.runs import SIZES, certificate_of, routecert
+from tests.runs import SIZES, certificate_of, refusal, routecert
 
 
-def test_own_models_example_certifies_and_verifies(tmp_path):
+def test_own_models_example_certifies_and_verifies(tmp_path, capsys):
     own_models.main(str(tmp_path))
     assert certificate_of(tmp_path)["evaluation"]["answered_fraction"] > 0.5
     assert routecert("verify", tmp_path) == 0
+    assert "holds no finished run" in refusal(capsys, "certify", "--run_dir", tmp_path)
 
 
 def test_own_completion_example_certifies(trained, tmp_path):

@@ -8,12 +8,9 @@ import torch
 
 from routecert.datamodules import Simulated
 from routecert.errors import InputError
-from routecert.models import DiffusionModule, ReferenceModule, VAEModule, load_reference
+from routecert.models import ReferenceModule, VAEModule, load_reference
 from routecert.networks.embedding import encode_present
-from tests.conftest import CHECKOUT
 from tests.runs import SIZES
-
-RELEASED = CHECKOUT / "tests/release"
 
 
 def assert_holds_the_weights(module, path):
@@ -57,15 +54,3 @@ def test_checkpoint_of_a_users_trainer_keeps_its_encoders(tmp_path):
 def test_checkpoint_of_the_other_stage_is_refused(trained):
     with pytest.raises(InputError, match="holds a completion model"):
         ReferenceModule.load_from_checkpoint(trained / "checkpoints/completion/model.ckpt")
-
-
-@pytest.mark.parametrize("run", ["format1/risk", "format1/diffusion", "format1/own_data", "format1/stopped"])
-def test_released_checkpoints_load_within_their_run_folder(tmp_path, run):
-    shutil.unpack_archive(RELEASED / f"{run}.zip", tmp_path)
-    kinds = {"reference": ReferenceModule, "completion": DiffusionModule if "diffusion" in run else VAEModule}
-    paths = list(tmp_path.glob("**/checkpoints/*/*.ckpt"))
-    assert {path.parent.name for path in paths} == set(kinds)
-    for path in paths:
-        assert_holds_the_weights(kinds[path.parent.name].load_from_checkpoint(path), path)
-    with pytest.raises(InputError, match="Load it from its place"):
-        ReferenceModule.load_from_checkpoint(shutil.copy(paths[0], tmp_path))

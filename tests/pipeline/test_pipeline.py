@@ -16,6 +16,7 @@ from routecert.deploy import Bundle
 from routecert.errors import InputError
 from routecert.models import load_reference
 from routecert.networks import ConditionalVAE
+from routecert.store.files import FORMAT_VERSION
 from routecert.task import Source
 from tests.pipeline.conftest import TRAINER, small_data
 from tests.runs import SMALL, certificate_of, reuse, routecert, succeed
@@ -73,7 +74,7 @@ def test_policy_that_needs_no_completions_trains_and_ships_none(without_completi
         "reference.safetensors",
         "seen.npz",
     }
-    assert json.loads((tmp_path / "bundle/manifest.json").read_text())["format_version"] == 3
+    assert json.loads((tmp_path / "bundle/manifest.json").read_text())["format_version"] == FORMAT_VERSION
     cases = load_run(Run(without_completions).folder)[1][0].of_role("evaluation")
     batch = next(iter(small_data().loader("evaluation")))
     bundle = Bundle.load(tmp_path / "bundle")

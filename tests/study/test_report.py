@@ -159,7 +159,8 @@ def test_every_kind_of_certificate_opens_with_its_guarantee(tmp_path, visit, opt
 def test_configs_get_a_chapter_each_and_seeds_share_one(tmp_path, visit):
     unlabelled = random_cases(2, SMALL, label=np.full(1800, -1))
     runs = [seed_run(tmp_path / "a0", 0), seed_run(tmp_path / "a1", 1)]
-    runs.append(seed_run(tmp_path / "b", 0, unlabelled, config_hash="other"))
+    by_reference = CertificationOptions(target="reference")
+    runs.append(seed_run(tmp_path / "b", 0, unlabelled, by_reference, config_hash="other"))
     for run in runs:
         resplit_run(run, n_resplits=2)
     out = tmp_path / "out" / "both.html"
