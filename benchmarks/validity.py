@@ -1,6 +1,6 @@
 """Does each certifier keep its own promise, and does this harness catch methods that cheat?
 
-    python benchmarks/validity.py [--repeats 2000]
+    python benchmarks/validity.py [--repeats 2000] [--only Default]
 
 The exit status is 1 if a certifier breaks its claim by more than Monte-Carlo error, or a cheat gets by.
 """
@@ -306,8 +306,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--repeats", type=int, default=2000, help="per certifier and world")
     parser.add_argument("--cheat_repeats", type=int, default=400, help="per cheat and world")
+    parser.add_argument("--only", default="", help="the methods whose name holds this text")
     args, broken = parser.parse_args(), set()
-    honest, cheats = ([m for m in METHODS if m.cheats == cheating] for cheating in (False, True))
+    methods = [method for method in METHODS if args.only in method.name]
+    honest, cheats = ([m for m in methods if m.cheats == cheating] for cheating in (False, True))
     for world in WORLDS:
         # The second world is for the claims that share δ among patterns.
         chosen = [m for m in honest if world is WORLDS[0] or m.options.is_simultaneous]

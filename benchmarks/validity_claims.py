@@ -214,7 +214,9 @@ def print_power(repeats):
             )
             shares = [f"{Check(world.name, '', draw).run(repeats)[1]:.1%}" for draw in draws]
             print(f"| {world.name} | {n_units} | {n_tuning} |", " | ".join(shares), "|", flush=True)
-    for guided, origin, shares in product((True, False), ("tuning", "calibration"), ("equal", "by_size", "by_need")):
+    for guided, origin, shares in product(
+        (True, False), ("tuning", "calibration"), ("equal", "by_size", "by_need")
+    ):
         if guided or origin == "calibration":
             options = {"guided": guided, "shares_from": origin, "delta_shares": shares}
             draw = partial(sharing_delta, risk=lambda u: 0.001 + 0.495 * u**3.25, **options)

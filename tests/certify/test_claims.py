@@ -218,7 +218,7 @@ def test_impossible_prevalence_is_refused(prevalence, message):
 def test_delta_is_shared_by_the_tuning_counts_and_adds_up():
     tuning = {"pattern": ["a"] * 300 + ["b"] * 100, "confidence": [0.9] * 400, "correct": [1] * 400}
     columns = ["a"] * 100 + ["b"] * 300, [0.8] * 400, [1] * 400
-    certificate = certify_table(*columns, tuning=tuning, shares_from="tuning")
+    certificate = certify_table(*columns, tuning=tuning, shares_from="tuning", delta_shares="by_size")
     assert [entry.level for entry in certificate.patterns] == pytest.approx([0.075, 0.025])
 
 

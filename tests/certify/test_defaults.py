@@ -79,14 +79,28 @@ def test_no_default_conflicts_with_an_option_that_is_set(options, scope, target)
     assert certificate.evaluation["answered_fraction"] > 0.2
 
 
-def test_delta_follows_the_counts_and_a_cell_too_thin_to_pass_gets_none():
-    certificate = certify_table(**table(a=300, b=100, c=30), **SHARES)
-    assert levels(certificate) == {"a": pytest.approx(0.075), "b": pytest.approx(0.025), "c": None}
-    equal = certify_table(**table(a=300, b=100, c=30), delta_shares="equal", **SHARES)
-    assert levels(equal) == {"a": 0.05, "b": 0.05, "c": None}
-    enough = 30 + certificate.patterns[2].n_missing
-    assert certify_table(**table(a=300, b=100, c=enough)).cutoff("c") == 0
-    assert certify_table(**table(a=300, b=100, c=enough - 1)).cutoff("c") == np.inf
+@pytest.mark.parametrize(
+    ("shares", "ratio"), [("by_need", pytest.approx(3**0.5, rel=0.01)), ("by_size", 3), ("equal", 1)]
+)
+def test_delta_follows_the_counts_and_a_cell_too_thin_to_pass_gets_none(shares, ratio):
+    def certified_with(n, **options):
+        return certify_table(**table(a=300, b=100, c=n), delta_shares=shares, **options)
+
+    certificate = certified_with(25, **SHARES)
+    a, b, c = levels(certificate).values()
+    assert (a + b, round(a / b, 9), c) == (pytest.approx(0.1), ratio, None)
+    enough = 25 + certificate.patterns[2].n_missing
+    assert certified_with(enough).cutoff("c") == 0
+    assert certified_with(enough - 1).cutoff("c") == np.inf
+
+
+def test_cell_that_is_sure_to_pass_leaves_most_of_delta_to_a_thin_one():
+    cases = table(sure=1000, thin=100) | {"correct": np.append(np.ones(1000), np.arange(100) >= 5)}
+    found = levels(certify_table(**cases, tuning=cases, **SHARES))
+    assert found["thin"] > 3 * found["sure"]
+    for shares, cutoff in (("by_need", 0), ("by_size", np.inf)):
+        certificate = certify_table(**cases, tuning=cases, delta_shares=shares)
+        assert (certificate.cutoff("sure"), certificate.cutoff("thin")) == (0, cutoff)
 
 
 @pytest.mark.parametrize(
@@ -129,15 +143,16 @@ def test_table_of_whole_units_with_no_tuning_table_gives_up_some_units_as_guides
 def test_each_policy_of_a_family_shares_its_own_part_by_its_own_counts():
     first = routed_cases([0.9] * 400, terminal=np.repeat([1, 3], [300, 100]))
     second = routed_cases([0.9] * 400, terminal=7)
-    options = CertificationOptions(family="simultaneous", max_cost=2, **SHARES)
+    options = CertificationOptions(family="simultaneous", max_cost=2, delta_shares="by_size", **SHARES)
     found = levels(certify([first, second], options))
     assert (found["a"], found["a+b"]) == pytest.approx((0.0375, 0.0125))
 
 
-def test_cell_that_the_guides_show_to_be_hopeless_wastes_little_delta():
-    guides = table(a=200, give_up=200) | {"correct": np.append(np.ones(200), np.arange(200) % 2)}
-    found = levels(certify_table(**table(a=300, give_up=300), tuning=guides | {"confidence": [0.8] * 400}))
-    assert found["a"] > 0.095
+def test_cell_that_the_guides_show_to_be_hopeless_leaves_most_of_delta_to_a_close_call():
+    correct = np.append(np.arange(200) >= 16, np.arange(200) % 2)
+    guides = table(close=200, hopeless=200) | {"correct": correct}
+    found = levels(certify_table(**table(close=300, hopeless=300), tuning=guides, **SHARES))
+    assert found["close"] > 4 * found["hopeless"]
 
 
 def test_label_certificate_needs_no_reference_decisions(tmp_path):

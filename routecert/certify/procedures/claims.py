@@ -73,7 +73,7 @@ def claim_by_counts(index: CellIndex, cases: PolicyOutcomes, ways: int) -> Claim
             break
         kept = np.delete(kept, shortfall.argmax())
     total = float(weights[kept].sum())
-    levels = {int(cells[position]): delta * float(weights[position]) / total for position in kept}
+    levels = {int(cells[position]): delta * float(weights[position] / total) for position in kept}
     return Claim(levels.keys(), _level_of_one_more(index, delta, total), miss_level, levels, by_counts=True)
 
 

@@ -21,12 +21,12 @@ def weight_of(index: CellIndex, guides: Outcomes, cell: int, n_cases: float) -> 
     is_plausible = errors <= alpha * answers + np.sqrt(alpha * (1 - alpha) * answers)
     answerable = (answers[is_plausible].max(initial=0) + _PRIOR_ANSWERS) / (len(guide) + _PRIOR_ANSWERS)
     risk = guide.wrong.sum() / max(len(guide), 1)
-    return float(need(n_cases * answerable, risk, len(guide), alpha, options.delta))
+    return float(need(n_cases * answerable, risk, len(guide), alpha, options.spendable(options.delta)))
 
 
 def weight_without_guides(options: CertificationOptions, n_cases: float) -> float:
     if options.delta_shares == "by_need":
-        return float(need(n_cases, 0, 0, options.alpha, options.delta))
+        return float(need(n_cases, 0, 0, options.alpha, options.spendable(options.delta)))
     return n_cases if options.delta_shares == "by_size" else 1.0
 
 
