@@ -56,17 +56,6 @@ def needs_completions(options: PolicyOptions) -> bool:
     return policy.needs_completions or not (options.is_direct or policy.has_own_models)
 
 
-def refuse_unused(options: PolicyOptions) -> None:
-    """For a new run. A stored one may hold options from the policy that it was first fitted with."""
-    unused = ["tolerance"] * ("tolerance" not in policy_class(options.name).model_fields)
-    unused += ["completions", "hypotheticals"] * (not needs_completions(options))
-    for name in (name for name in unused if getattr(options, name) != getattr(PolicyOptions, name)):
-        raise InputError(
-            f"policy.{name} has no effect on the {options.name} policy. "
-            "Drop it, or set policy.name to look_ahead."
-        )
-
-
 def across_budgets(
     base: PolicyOptions,
     policies: Sequence[str | Policy | PolicyOptions],

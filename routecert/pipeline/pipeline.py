@@ -12,7 +12,7 @@ from lightning import Trainer
 
 from routecert.acquire.options import POLICY_NAMES, PolicyOptions
 from routecert.acquire.policies.base import Policy
-from routecert.acquire.translation import across_budgets, options_of, refuse_unused
+from routecert.acquire.translation import across_budgets, options_of
 from routecert.callbacks import CertificationCallback
 from routecert.certify import Certificate, CertificationOptions, Certifier
 from routecert.certify.translation import certification_of
@@ -26,11 +26,13 @@ from routecert.pipeline.settings import Settings
 from routecert.pipeline.stage_list import StageList
 from routecert.pipeline.stages import CompletionStage, ReferenceStage, Stage
 from routecert.pipeline.trainers import run_test_callbacks
+from routecert.pipeline.unused import refuse_unused
 from routecert.pipeline.workspace import Workspace
 from routecert.predictors.black_box import only_predicts
 from routecert.protocols import CompletionModel, ReferenceModel, RoleData
 from routecert.store.files import hash_json, write_json
 from routecert.store.formats import Stored
+from routecert.store.migrations import read_config
 from routecert.store.routed import load_weights, store_weights
 from routecert.tracking.runs import WandbOptions
 
@@ -181,7 +183,7 @@ class Pipeline:
         """For a caller that trains nothing: refuse models that are not ready, and name any that go unused."""
         completes = self._stages.need_completions([self.policy])
         needed = list(self._stages) if completes else [self._stages.reference]
-        refuse_unused(self.policy)
+        refuse_unused(self.policy, self.certification, {})
         for stage in needed:
             if not stage.is_done:
                 require(f"the {stage.name} model", stage.module, stage.protocol)
@@ -211,15 +213,23 @@ class Pipeline:
         roles = list(self.data.splits.case_ids)
         self.certification.check(self.data.task, n_policies=self.policy.n_policies, roles=roles)
 
-    def _check_labels(self) -> None:
+    def _check_targets(self) -> None:
         """The certifier would refuse these too, but only after training."""
-        if not (self.certification.targets_label or self.certification.needs_labels):
-            return
-        if n := sum(int((batch["label"] < 0).sum()) for batch in self.data.loader("calibration")):
+        n_unlabelled = n_incomplete = 0
+        for batch in self.data.loader("calibration"):
+            n_unlabelled += int((batch["label"] < 0).sum())
+            n_incomplete += int((~batch["present"].all(dim=1)).sum())
+        if n_unlabelled and (self.certification.targets_label or self.certification.needs_labels):
             raise InputError(
-                f"{n:,} calibration cases have no label, and leaving them out could bias the certificate. "
-                "Label them, set certification.target to reference, or for your own data set "
+                f"{n_unlabelled:,} calibration cases have no label, and leaving them out could bias the "
+                "certificate. Label them, set certification.target to reference, or for your own data set "
                 "data.labelled_only, which covers labelled cases only."
+            )
+        if n_incomplete and not self.certification.targets_label:
+            raise InputError(
+                f"{n_incomplete:,} calibration cases lack some source, so the reference model has no "
+                "decision for them. Set certification.target to label, or data.complete_only, which covers "
+                "complete cases only."
             )
 
     @contextmanager
@@ -228,8 +238,9 @@ class Pipeline:
         work, stages, fitting = self._work, self._stages, command == "fit"
         stages.find(work, fitting=fitting)
         stages.need_completions(policies)
-        if fitting and not work.is_trained:
-            refuse_unused(self.policy)
+        if command in ("fit", "certify"):  # `compare` lends these options to other policies
+            stored = read_config(work.run.config) if work.run.config.exists() else {}
+            refuse_unused(self.policy, self.certification, stored)
         work.trainer(None)
         work.read_data()
         self._check_options(policies)
@@ -238,7 +249,7 @@ class Pipeline:
             work.trainer(stage.name)
         stages.check(work, policies, needed)
         if fitting and not stages.reference.is_done:
-            self._check_labels()
+            self._check_targets()
         with work.held(command):
             if work.is_main and (weights := self.policy.init_args.get("weights")):
                 store_weights(work.run, weights)

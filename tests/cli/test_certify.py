@@ -48,6 +48,12 @@ def test_routing_options_reroute_and_both_certificates_verify(run, change):
     assert [routecert("verify", path) for path in (run / "certificates").iterdir()] == [0, 0]
 
 
+def test_new_option_that_nothing_reads_is_refused_and_spends_no_try(run, capsys):
+    flags = "--policy.name=buy_everything", "--policy.tolerance=0.5"
+    assert "policy.tolerance has no effect" in refusal(capsys, "certify", "--run_dir", run, *flags)
+    assert len(list((run / "certificates").iterdir())) == 1
+
+
 def test_edited_routes_are_not_reused(run, trained):
     (path,) = (run / "routed").glob("*.npz")
     path.write_bytes(path.read_bytes()[:-1])
@@ -146,7 +152,7 @@ def test_test_reports_both_models_metrics(run, capsys):
 
 def test_compare_certifies_every_policy_within_budget_and_keeps_the_runs_certificate(run, capsys):
     before = certificate_of(run)
-    succeed("compare", run, "--budgets=[6]", "--policy.hypotheticals=2")
+    succeed("compare", run, "--budgets=[3,6]", "--policy.hypotheticals=2")
     stored = json.loads((run / "compare/compare.json").read_text())
     rows = stored["rows"]
     assert len({row["policy"] for row in rows}) == 15

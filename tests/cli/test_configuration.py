@@ -34,6 +34,10 @@ from tests.runs import pipeline_of, refusal, routecert
         ("--policy.name best", "look_ahead"),
         ("--policy.budget .nan", "policy.budget"),
         ("--policy.cutoff 0.9", "stop_on_confidence"),
+        ("--config auto --policy.hypotheticals 3", "no effect on the planner"),
+        ("--certification.folds 4", "without certification.family kfold"),
+        ("--certification.split_fraction 0.5", "without certification.test split"),
+        ("--config paper --certification.n_starts 2", "without certification.test tuned_start"),
         ("--policy.family_budgets [2,4]", "certification.family"),
         ("--policy.completions 100000000000", "GB"),
         ("--policy.completions 20000 --policy.hypotheticals 100 --data.sizes.evaluation 100000", "days"),
@@ -51,6 +55,19 @@ def test_bad_input_gets_one_message_before_anything_is_written(tmp_path, capsys,
     message = refusal(capsys, "fit", "--run_dir", tmp_path / "run", "--config=default", *args.split())
     assert expected in message
     assert len(message) < 700
+    assert not (tmp_path / "run").exists()
+
+
+def test_papers_target_on_incomplete_cases_is_refused_before_training(tmp_path, capsys):
+    rows = (f"{row},{'' if row % 5 == 0 else row % 7},{row % 2}\n" for row in range(300))
+    (tmp_path / "cases.csv").write_text("a,b,label\n" + "".join(rows))
+    data = (
+        "--data=OwnData",
+        f"--data.data_dir={tmp_path / 'cases.csv'}",
+        "--data.sources=[{name: a}, {name: b}]",
+    )
+    message = refusal(capsys, "fit", "--run_dir", tmp_path / "run", "--config=paper", *data)
+    assert "data.complete_only" in message
     assert not (tmp_path / "run").exists()
 
 

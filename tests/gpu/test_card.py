@@ -29,16 +29,16 @@ only_pretend = pytest.mark.skipif(torch.cuda.is_available(), reason="a real card
 @pytest.mark.gpu
 def test_mixed_precision_run_takes_every_policy_and_certifies_again_on_the_cpu(tmp_path, capsys):
     three_sources = ["--config=mosei", f"--data.data_dir={tiny.mosei_mmsa(tmp_path / 'data')}"]
-    succeed("fit", tmp_path, *three_sources, *ON_GPU, "--trainer.max_epochs=2")
+    few = ["--policy.completions=4", "--policy.hypotheticals=2", "--policy.budget=2"]
+    succeed("fit", tmp_path, *three_sources, *ON_GPU, *few, "--trainer.max_epochs=1")
     assert f"Device: {torch.cuda.get_device_name()} (cuda:0)" in capsys.readouterr().out
     assert "MixedPrecision" in torch.load(tmp_path / "checkpoints/reference/last.ckpt")  # the loss scale
     on_gpu = certificate_of(tmp_path)["evaluation"]
     shutil.rmtree(tmp_path / "routed")
     succeed("certify", tmp_path)
     assert certificate_of(tmp_path)["evaluation"]["mean_cost"] == pytest.approx(on_gpu["mean_cost"], rel=0.02)
-    few = ["--policy.completions=4", "--policy.hypotheticals=2", "--policy.budget=2"]
     for name in POLICY_NAMES:
-        succeed("certify", tmp_path, "--trainer.accelerator=gpu", f"--policy.name={name}", *few)
+        succeed("certify", tmp_path, "--trainer.accelerator=gpu", f"--policy.name={name}")
         assert certificate_of(tmp_path)["evaluation"]["n_cases"] == on_gpu["n_cases"]
 
 

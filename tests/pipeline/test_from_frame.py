@@ -44,6 +44,12 @@ COLUMNS = {"desk": ["age", "ward", "quick"], "lab": ["lab_sugar", "lab_salt"]}
 FRAME = clinic(1200)
 
 
+@pytest.fixture(autouse=True)
+def _short_training(monkeypatch):
+    """`fit` takes no options of the trainer."""
+    monkeypatch.setattr("routecert.pipeline.settings._DEFAULT_MIN_STEPS", 100)
+
+
 def untidy(frame):
     """The same cases, in other types."""
     kinds = {"age": "Int64", "ward": "category", "quick": "Float64", "patient": "string"}
@@ -56,7 +62,9 @@ def untidy(frame):
 def planned(tmp_path_factory):
     model = make_pipeline(StandardScaler(), LogisticRegression(C=3))
     frame, folder = untidy(FRAME), tmp_path_factory.mktemp("frame") / "run"
-    run = routecert.fit(frame, "y", SOURCES, max_mean_cost=3.5, model=model, run_dir=folder)
+    run = routecert.fit(
+        frame, "y", SOURCES, max_mean_cost=3.5, model=model, confidence="direct", run_dir=folder
+    )
     pd.testing.assert_frame_equal(frame, untidy(FRAME))
     assert not hasattr(model[-1], "coef_")
     return run

@@ -10,13 +10,14 @@ from tests.conftest import CHECKOUT
 from tests.runs import pipeline_of
 
 CONFIGS = {path.stem: path for path in sorted((CHECKOUT / "configs" / "experiments").glob("*.yaml"))}
+FEW_DRAWS = ["--policy.completions=4", "--policy.hypotheticals=2"]
 
 
 @pytest.mark.parametrize("name", [name for name in CONFIGS if not name.endswith("_activities")])
 def test_experiment_runs_from_a_trained_model(run, name):
     config = yaml.safe_load(CONFIGS[name].read_text())
     command = "compare" if "policies" in config else "certify"
-    assert main([command, f"--run_dir={run}", f"--config=experiments/{name}"]) == 0
+    assert main([command, f"--run_dir={run}", f"--config=experiments/{name}", *FEW_DRAWS]) == 0
     if command == "compare":
         rows = json.loads((run / "compare" / "compare.json").read_text())["rows"]
         assert [row["policy"] for row in rows] == config["policies"]
