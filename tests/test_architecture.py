@@ -1,4 +1,4 @@
-"""What can be imported without torch. The direction of imports is checked by `make lint`."""
+"""What can be imported, and without torch. The direction of imports is checked by `make lint`."""
 
 import subprocess
 import sys
@@ -13,5 +13,17 @@ from routecert.certify import *
 from routecert.cli import certify_table, monitor, resplits, verify
 from routecert.deploy import Answer, Monitor, Signal
 from routecert.study import *
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_each_package_can_be_the_first_import():
+    """A circular import shows only from the package at which it starts."""
+    script = """
+import sys
+for package in "callbacks pipeline models datamodules networks acquire deploy study certify".split():
+    for name in [name for name in sys.modules if name.partition(".")[0] == "routecert"]:
+        del sys.modules[name]
+    exec(f"from routecert.{package} import *", {})
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,7 +1,5 @@
 """The one place that joins data, models, policy and certifier."""
 
-from routecert.pipeline.pipeline import Pipeline
-from routecert.pipeline.run import Run
-from routecert.tracking.runs import WandbOptions
+import lazy_loader
 
-__all__ = ["Pipeline", "Run", "WandbOptions"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -34,7 +34,7 @@ from routecert.store.files import hash_json, write_json
 from routecert.store.formats import Stored
 from routecert.store.migrations import read_config
 from routecert.store.routed import load_weights, store_weights
-from routecert.tracking.runs import WandbOptions
+from routecert.tracking.options import WandbOptions as WandbOptions
 
 AnyPolicy = str | Policy | PolicyOptions
 
