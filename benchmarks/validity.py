@@ -269,7 +269,7 @@ class Result:
         return max(rates.items(), key=lambda item: item[1], default=(None, None))
 
 
-def run(world, repeats, methods=METHODS):
+def run(world, repeats, methods=METHODS, until_broken=False):
     policies, results = Policies(world), [Result(method) for method in methods]
     for repeat in trange(repeats, desc=world.name, disable=None):
         draw = world.draw(np.random.default_rng([WORLDS.index(world), repeat]))
@@ -281,6 +281,8 @@ def run(world, repeats, methods=METHODS):
             result.answered[None].append(shares.sum())
             for lane, share in zip(world.lanes, shares / np.bincount(world.lane, world.mass), strict=True):
                 result.answered[lane.name].append(share)
+        if until_broken and repeat % 20 == 19 and not any(result.holds for result in results):
+            break
     return results
 
 

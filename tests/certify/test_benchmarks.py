@@ -11,9 +11,14 @@ from benchmarks.worlds import WORLDS
 from tests.conftest import CHECKOUT
 
 HARD, EDGE = WORLDS
+HONEST = [
+    pytest.param(method, marks=() if method.name.startswith("Default") else pytest.mark.slow)
+    for method in validity.METHODS
+    if not method.cheats
+]
 
 
-@pytest.mark.parametrize("method", [m for m in validity.METHODS if not m.cheats], ids=lambda m: m.name)
+@pytest.mark.parametrize("method", HONEST, ids=lambda m: m.name)
 def test_certifier_keeps_its_claim_while_answering(method):
     (result,) = validity.run(HARD, 80, [method])
     assert result.holds
@@ -29,8 +34,8 @@ def test_default_claim_holds_where_three_patterns_of_four_are_on_the_edge():
 
 @pytest.mark.parametrize("method", [m for m in validity.METHODS if m.cheats], ids=lambda m: m.name)
 def test_harness_catches_the_cheat(method):
-    # Gross violations show at once, and the others need more repeats.
-    assert any(not validity.run(EDGE, repeats, [method])[0].holds for repeats in (30, 100, 300))
+    (result,) = validity.run(EDGE, 300, [method], until_broken=True)
+    assert not result.holds
 
 
 def test_harness_catches_sets_that_cover_too_little():

@@ -149,7 +149,9 @@ def test_unsafe_certificate_fails_until_it_is_issued_again(thaw, name, capsys):
     assert routecert("export", "--run_dir", run, "--out", "again") == 0
 
 
-@pytest.mark.parametrize("name", SOUND)
+@pytest.mark.parametrize(
+    "name", slow_except(SOUND, "format1/own_data", "format2/look_ahead", "format2/plan_estimator")
+)
 def test_run_certifies_again_with_its_own_roles_and_options(thaw, name):
     run = thaw(name)
     kept, splits = contents(run / "certificates", run / "checkpoints"), hash_file(run / "splits.json")
