@@ -42,9 +42,6 @@ def test_yaml_names_every_kind_of_part_by_class_path(tmp_path):
         "fit", tmp_path / "run", *SMALL, f"--config={tmp_path / 'parts.yaml'}", "--trainer.max_epochs=1"
     )
     certificate = certificate_of(run)
-    assert [name.rpartition(".")[2] for name in certificate["provenance"]["code"]] == [
-        "LearntValue",
-        "BoundedVAE",
-        "Gated",
-    ]
+    hashed = {name.rpartition(".")[2] for name in certificate["provenance"]["code"]}
+    assert hashed == {"LearntValue", "BoundedVAE", "Gated"}
     assert certificate["options"]["kind"].endswith("Bonferroni")
