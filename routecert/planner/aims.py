@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-_MISSING_THE_AIM = 5.0  # the penalty per share by which an aim is missed, which no other gain outweighs
+# Penalties per share by which an aim is missed. No other gain outweighs the firm one.
+_FIRM, _SOFT = 100.0, 5.0
 _TIE_BREAK = 0.005  # the share of answers that saving the full cost is worth
 
 
@@ -14,7 +15,7 @@ class MostAnswers:
     def score(self, answered: float, cost: float) -> float:
         """Higher is better."""
         excess = max(cost / max(self.max_cost, 1e-9) - 1 - 1e-9, 0)
-        return answered - _MISSING_THE_AIM * excess - _TIE_BREAK * cost / self.full_cost
+        return answered - _SOFT * excess - _TIE_BREAK * cost / self.full_cost
 
     def should_save(self, answered: float, cost: float) -> bool:
         return cost > self.max_cost
@@ -22,11 +23,15 @@ class MostAnswers:
 
 @dataclass(frozen=True)
 class LeastCost:
+    """Unless it `is_firm`, a point of answers below the aim is given up to save 5% of the full cost."""
+
     min_answered: float
     full_cost: float
+    is_firm: bool = True
 
     def score(self, answered: float, cost: float) -> float:
-        return _MISSING_THE_AIM * min(answered - self.min_answered, 0) - cost / self.full_cost
+        shortfall = max(self.min_answered - answered, 0)
+        return -(_FIRM if self.is_firm else _SOFT) * shortfall - cost / self.full_cost
 
     def should_save(self, answered: float, cost: float) -> bool:
         return answered > self.min_answered

@@ -18,7 +18,7 @@ from routecert.planner.solve import Chooser, Graph, Node, Solution, solve_fixed,
 _FORCED = 1e6  # a value that no price outweighs
 TIE_BREAK = 0.03  # in answers
 SHRINKAGE = 0.2
-TRUSTED_TUNING = 300  # this many tuning cases weigh as much as all others in the mean cost
+TRUSTED_TUNING = 1e9  # this many tuning cases weigh as much as all others in the mean cost
 
 
 @dataclass(frozen=True)

@@ -27,14 +27,14 @@ RULES = dict(
     focus=True,
     branches=True,
     ease=True,
-    second=True,
-    shorter=True,
-    shrink=True,
-    floor=0.25,
-    doubt=True,
+    second=False,
+    shorter=False,
+    shrink=False,
+    floor=0,
+    doubt=False,
     both=True,
     pool=False,
-    joined=True,
+    joined=False,
     lean=0.0,
     shift=True,
 )
@@ -56,9 +56,10 @@ class Search:
         screened_reach, most = self._most_answers(adaptive)
         # Few cases cannot tell a small loss from none.
         nearly = most.answered - max(NEARLY, 0.5 / math.sqrt(len(self.final.table)))
-        wanted = nearly if min_answered is None else min_answered
-        screening_aim = LeastCost(min(wanted, screened_reach - NEARLY), self.full_cost)
-        return self._choose(LeastCost(wanted, self.full_cost), screening_aim, adaptive, [most.menu])
+        is_firm = min_answered is not None
+        aim = LeastCost(nearly if min_answered is None else min_answered, self.full_cost, is_firm)
+        screening_aim = LeastCost(min(aim.min_answered, screened_reach - NEARLY), self.full_cost, False)
+        return self._choose(aim, screening_aim, adaptive, [most.menu])
 
     @cached_property
     def chain(self) -> list[int]:

@@ -21,7 +21,7 @@ CELL_MARGIN, MISS_MARGIN = 0.2, 0.4  # in standard errors, beyond the test's own
 TRUSTED_ANSWERS = 200  # from here, a cell's counted errors outweigh its expected ones
 WARM_UP = 8  # rounds before a thin cell is given up, as the first prices may starve it
 PRICE_LOST = 1.0
-THINNEST = 0.7
+THINNEST = 0
 
 # From the value of stopping (n,), and each move's value on arrival and charge (moves, n): each case's
 # choice, as `best_move` gives it, and the parameters from which a policy can make the same choice.
@@ -138,7 +138,7 @@ class _Multipliers:
         self.values = np.exp(np.log(self._past[-AVERAGED:]).mean(axis=0))
 
 
-AVERAGED = 6
+AVERAGED = 1
 
 
 def solve_plan(graph: Graph, forecast: CertificateForecast, aim: Aim, rounds: int) -> Solution:
@@ -162,7 +162,7 @@ def solve_plan(graph: Graph, forecast: CertificateForecast, aim: Aim, rounds: in
     for turn in range(rounds):
         prices, aimed = prices_now()
         solution, count, lost = _evaluate(graph, forecast, prices)
-        tried += [solution] * (turn >= WARM_UP)
+        tried.append(solution)
         should_save = aim.should_save(solution.answered, solution.cost)
         fewest = forecast.n_calibration / max(len(caps), 1) if turn < WARM_UP - 3 else 0
         sizes = (sizes + np.maximum(count * scale, fewest)) / 2
