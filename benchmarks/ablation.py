@@ -39,31 +39,18 @@ def off(name, value=False):
 
 
 SEARCH_RULES = {
-    "Screening refitted near the best subset": off("focus"),
+    "ADD Screening refitted near the best subset": off("focus", True),
     "Branches for kinds of doubtful case": off("branches"),
-    "Screening's caps raised": off("ease"),
-    "A second pair on few cases": off("second", True),
-    "A second fixed subset": [patch.object(search, "FIXED_FINALISTS", 1)],
-    "Both fixed subsets as one menu": off("both"),
-    "Shorter menus": off("shorter", True),
-    "The fixed subset joined to the menu": off("joined", True),
-    "A retry with shrunken features": off("shrink", True),
-    "A margin in favour of the fixed subset": off("floor", 0.25),
-    "Room for chance in the mean cost": off("doubt", True),
+    "Screening's caps raised": [patch.object(search.Search, "_raise_screening_caps", lambda *_: None)],
+    "Four fixed subsets judged, in place of two": [patch.object(search, "FIXED_FINALISTS", 2)],
+    "ADD A margin in favour of the fixed subset": off("floor", 0.25),
     "Training cases guide the test": [patch.object(planning, "_simulated", lambda *_: None)],
 }
 SOLVER_RULES = {
     "An error costs the answers that it loses": [patch.object(solve, "PRICE_LOST", 0)],
-    "Prices averaged over the last rounds": [patch.object(solve, "AVERAGED", 6)],
-    "Thin cells given up": [patch.object(solve, "THINNEST", 0.7)],
-    "A margin on each cell's risk": [patch.object(solve, "CELL_MARGIN", 0)],
-    "Expected errors steady a cell's risk": [patch.object(solve, "TRUSTED_ANSWERS", 0)],
-    "Expected errors steady the forecast": [patch.object(forecast, "EXPECTED", 0)],
-    "The forecast allows for the test's starts": [patch.object(forecast, "LADDER_LOSS", 0)],
     "Errors count more among few units": [patch.object(forecast, "UNIT_SPREAD", 0)],
     "A tie-break from the case's own values": [patch.object(menus, "TIE_BREAK", 0)],
     "Each case left out of its own regression": [patch.object(regression, "LEAVE_OUT", False)],
-    "Tuning cases weigh more in the mean cost": [patch.object(menus, "TRUSTED_TUNING", 300)],
 }
 
 
@@ -129,7 +116,7 @@ class Trial:
 def measure(name: str, split: int, data: Path, work: Path) -> list[dict]:
     if not (kept := work / f"{name}-{split}.ablation.json").exists():
         if name in GENERATED:
-            given = [f"--config={name}", "--config=auto", f"--policy.max_mean_cost={GENERATED[name]}"]
+            given = [f"--config={name}", "--config=auto", f"--policy.max_mean_cost={GENERATED[name]}", "--certification.target=label"]
         else:
             write_table(name, data, work / "tables")
             given = fit_arguments(name, data, work / "tables")

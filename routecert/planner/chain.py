@@ -33,10 +33,7 @@ def solve_chain(
     steps: Sequence[PatternPredictions], start: Ints, label: Ints, forecast: CertificateForecast, aim: Aim
 ) -> StopRule:
     """At step s a case has s sources. It is `reachable` for the cases whose order passes through it."""
-    first, weight = (
-        np.array([step.reachable for step in steps]).argmax(axis=0),
-        np.full(len(start), 1 / len(start)),
-    )
+    first = np.array([step.reachable for step in steps]).argmax(axis=0)
     n_bands = len(forecast.task.classes) if len(forecast.task.classes) <= FEW_CLASSES else 1
 
     def solved(earliest: int, last: int) -> Solution:
@@ -50,7 +47,7 @@ def solve_chain(
             may_buy = step.reachable & steps[index + 1].reachable
             choose = _band(step, may_buy, n_bands) if index >= earliest else _always(may_buy, n_bands)
             nodes.append(Node(step, cell, [index + 1], (steps[index + 1].paid - step.paid)[None], choose))
-        return solve_plan(Graph(nodes, first, cells, label, weight), forecast, aim, _ROUNDS)
+        return solve_plan(Graph(nodes, first, cells, label), forecast, aim, _ROUNDS)
 
     # Prices alone cannot see that a thin step would be better left out, so short spans are tried too.
     depths = range(first.min(), len(steps))

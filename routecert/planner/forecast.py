@@ -17,11 +17,8 @@ from routecert.task import Task
 NO_CELL = -1
 N_BINS = 256
 _LOWEST_LOGIT, _HIGHEST_LOGIT = -9.0, 3.0
-_PRIOR_ERRORS = 10  # a cell needs more counted errors than this to overrule its expected ones
 _STEP = 0.1  # in errors, for a numerical derivative
-LADDER_LOSS = 0.3  # in standard errors: the real test must choose its starts beforehand
 UNIT_SPREAD = 5.0
-EXPECTED = 0.5
 
 
 def to_bins(error_logit: Floats) -> Ints:
@@ -38,7 +35,6 @@ class SimulatedRoutes:
         node: The index of the last step.
         cell: The certificate's cell, or `NO_CELL`.
         bin: By `to_bins`, of the score that cutoffs apply to.
-        error: The chance that the emitted class is wrong.
         answers: Whether the plan expects to answer.
         missed: (capped classes, n) whether an answer would miss a case of that class.
     """
@@ -48,7 +44,6 @@ class SimulatedRoutes:
     bin: Ints
     paid: Floats
     wrong: Bools
-    error: Floats
     answers: Bools
     missed: Bools
 
@@ -102,16 +97,11 @@ class CertificateForecast:
         """
         n, caps = len(routes.cell), cells.caps[:, None]
         scale, slot = self.n_calibration / n, (routes.cell + 1) * N_BINS + routes.bin
-        count, wrong, expected, answers = (
+        count, wrong = (
             np.bincount(slot, weights, (len(caps) + 1) * N_BINS).reshape(-1, N_BINS)[1:]
-            for weights in (None, routes.wrong, routes.error, routes.answers)
+            for weights in (None, routes.wrong)
         )
-        # Counted errors alone would reward a plan for its luck, so expected ones smooth them.
-        counted, foreseen = ((own * (answers > 0)).sum(axis=1) + _PRIOR_ERRORS for own in (wrong, expected))
-        errors = ((1 - EXPECTED) * wrong + EXPECTED * expected * (counted / foreseen)[:, None]).cumsum(
-            axis=1
-        ) * scale
-        both = errors + np.array([0, _STEP])[:, None, None]
+        both = wrong.cumsum(axis=1) * scale + np.array([0, _STEP])[:, None, None]
         passes = _chance_to_pass(both, count.cumsum(axis=1) * scale, caps, levels[:, None], scale)
         reached = np.maximum.accumulate(passes[..., ::-1], axis=2)[..., ::-1]
         for missed, (true_class, cap) in zip(routes.missed, self.miss_caps.items(), strict=True):
@@ -146,7 +136,7 @@ class Cells:
         return np.broadcast_to(numbers, len(classes))
 
 
-def allowed_rate(n: Floats, cap: Floats | float, level: Floats | float, margin: float) -> Floats:
+def allowed_rate(n: Floats, cap: Floats | float, level: Floats | float, margin: float = 0) -> Floats:
     """The error rate among n answers that passes at this level, with `margin` standard errors to spare."""
     n = np.maximum(n, 1)
     return np.asarray(cap - (margin - special.ndtri(level)) * np.sqrt(cap * (1 - cap) / n) - 0.5 / n)
@@ -156,7 +146,7 @@ def _chance_to_pass(
     errors: Floats, n: Floats | float, cap: Floats | float, level: Floats | float, scale: float
 ) -> Floats:
     """Errors vary in calibration, and also in the planning cases, of which each stands for `scale`."""
-    allowed = n * cap - (LADDER_LOSS - special.ndtri(level)) * np.sqrt(n * cap * (1 - cap)) - 0.4
+    allowed = n * cap + special.ndtri(level) * np.sqrt(n * cap * (1 - cap)) - 0.4
     is_large_enough = n * np.log1p(-cap) <= np.log(level)
     return np.asarray(
         special.ndtr((allowed - errors) / np.sqrt((1 + scale) * errors + 0.1)) * is_large_enough

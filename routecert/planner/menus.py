@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
 
 import numpy as np
 
@@ -17,29 +16,17 @@ from routecert.planner.solve import Chooser, Graph, Node, Solution, solve_fixed,
 
 _FORCED = 1e6  # a value that no price outweighs
 TIE_BREAK = 0.03  # in answers
-SHRINKAGE = 0.2
-TRUSTED_TUNING = 1e9  # this many tuning cases weigh as much as all others in the mean cost
 
 
 @dataclass(frozen=True)
 class Menu:
-    """Terminal patterns, in ascending order.
-
-    Attributes:
-        adaptive: Otherwise each case buys the largest pattern that it can, whatever it sees.
-        shrink_features: Go mostly by the model's opinion of a case, as its own values may only add noise.
-    """
+    """Terminal patterns, in ascending order. Unless it is `adaptive`, a case buys the largest that it can."""
 
     patterns: tuple[int, ...]
     adaptive: bool = True
-    shrink_features: bool = False
 
     def plus(self, *patterns: int) -> "Menu":
         return Menu(tuple(sorted({*self.patterns, *patterns} - {0})))
-
-    def shorter(self) -> list["Menu"]:
-        """Each menu that lacks one of these patterns, and still offers a choice."""
-        return [Menu(rest) for rest in combinations(self.patterns, len(self.patterns) - 1) if len(rest) > 1]
 
 
 @dataclass(frozen=True)
@@ -89,11 +76,7 @@ class MenuSolver:
         self.table = table
         starts, counts = np.unique(table.start, return_counts=True)
         self._commonest_start = int(starts[counts.argmax()])
-        # Tuning cases are predicted as new cases will be, by the models of all folds together.
-        is_tuning = table.models.cases.is_tuning[table.rows]
-        trust = is_tuning.sum() / (is_tuning.sum() + TRUSTED_TUNING)
-        self.weight = trust * is_tuning / max(is_tuning.sum(), 1) + (1 - trust) / len(table)
-        self._regressions: dict[tuple[int, bool, bytes], ValueRegression] = {}
+        self._regressions: dict[tuple[int, bytes], ValueRegression] = {}
 
     def solve(self, menu: Menu, forecast: CertificateForecast, aim: Aim, rounds: int) -> Plan:
         table, cells, patterns = self.table, Cells(forecast), [OFF_MENU, *menu.patterns]
@@ -103,7 +86,7 @@ class MenuSolver:
         first = np.zeros(len(table), dtype=np.int64)
         for index, pattern in enumerate(menu.patterns, 1):
             first[table.start == pattern] = index
-        graph = Graph(nodes, first, cells, table.label, self.weight)
+        graph = Graph(nodes, first, cells, table.label)
         if menu.adaptive or forecast.miss_caps:
             return Plan(menu, graph, class_cells, solve_plan(graph, forecast, aim, rounds))
         return Plan(menu, graph, class_cells, solve_fixed(graph, forecast))
@@ -115,26 +98,21 @@ class MenuSolver:
             return Node(at, class_cells[at.emitted])
         allowed = np.array([self.table[there].reachable & (at.observed & ~there == 0) for there in moves])
         extra_cost = np.array([self.table[there].paid - at.paid for there in moves], dtype=np.float32)
-        choose = self._by_value(menu, here, moves, allowed) if menu.adaptive else _largest(moves, allowed)
+        choose = self._by_value(here, moves, allowed) if menu.adaptive else _largest(moves, allowed)
         onward = [1 + menu.patterns.index(there) for there in moves]
         return Node(at, class_cells[at.emitted], onward, extra_cost, choose)
 
-    def _by_value(self, menu: Menu, here: int, moves: Sequence[int], allowed: Bools) -> Chooser:
+    def _by_value(self, here: int, moves: Sequence[int], allowed: Bools) -> Chooser:
         state, features = self.table[here].state
-        trust = SHRINKAGE if menu.shrink_features else 1.0
         regressions = []
         for known in (self.table[there].reachable for there in moves):
-            if (key := (here, menu.shrink_features, known.tobytes())) not in self._regressions:
-                penalty = np.where(state.reads_columns, trust**-2, 1)
-                self._regressions[key] = ValueRegression(features, known, penalty)
+            if (key := (here, known.tobytes())) not in self._regressions:
+                self._regressions[key] = ValueRegression(features, known)
             regressions.append(self._regressions[key])
-        nudges = trust * np.stack(
-            [_tie_break(there, state.column_axes.shape[1], features) for there in moves]
-        )
+        nudges = np.stack([_tie_break(there, state.column_axes.shape[1], features) for there in moves])
         nudged = nudges @ features.T
-        must_buy = np.where((self.table[here].observed == 0) & (here == OFF_MENU), -np.inf, 0).astype(
-            np.float32
-        )
+        has_nothing = (self.table[here].observed == 0) & (here == OFF_MENU)
+        must_buy = np.where(has_nothing, np.float32(-np.inf), np.float32(0))
 
         def choose(stay: Floats, values: Floats, charges: Floats) -> tuple[Ints, Floats]:
             coefficients, predicted = zip(*map(ValueRegression.fit, regressions, values), strict=True)

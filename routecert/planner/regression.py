@@ -15,8 +15,8 @@ class ValueRegression:
     estimator would redo.
     """
 
-    def __init__(self, features: Floats, known: Bools, penalty: Floats | float = 1.0) -> None:
-        own, ridge = features[known].astype(np.float64), np.full(features.shape[1], RIDGE) * penalty
+    def __init__(self, features: Floats, known: Bools) -> None:
+        own, ridge = features[known].astype(np.float64), np.full(features.shape[1], RIDGE)
         ridge[0] = 1e-2
         inverse = np.linalg.inv(own.T @ own + np.diag(ridge)).astype(np.float32)
         self._features, self._known, self._inverse = features, known, inverse

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
@@ -20,24 +19,10 @@ NEARLY = 0.005  # with no aim, this share of answers is given up for the cheapes
 LEAST_GAIN = 0.002  # in answers, for one more pattern on the menu
 SCREENED_CASES, FINAL_CASES = 2500, 12_000
 SCREENING_ROUNDS, FINAL_ROUNDS = 12, 24
-FIXED_FINALISTS = 2
+FIXED_FINALISTS = 4
 SHORTLIST = 8
 ENOUGH_ALONE = 1000  # tuning cases, to plan on them alone
-RULES = dict(
-    focus=True,
-    branches=True,
-    ease=True,
-    second=False,
-    shorter=False,
-    shrink=False,
-    floor=0,
-    doubt=False,
-    both=True,
-    pool=False,
-    joined=False,
-    lean=0.0,
-    shift=True,
-)
+RULES = dict(focus=False, branches=True, floor=0)
 
 
 class Search:
@@ -52,7 +37,7 @@ class Search:
     def run(self, max_cost: float | None, min_answered: float | None, *, adaptive: bool) -> Plan:
         if max_cost is not None:
             aim = MostAnswers(max_cost, self.full_cost)
-            return self._with_room_for_chance(self._choose(aim, aim, adaptive, []), aim)
+            return self._choose(aim, aim, adaptive, [])
         screened_reach, most = self._most_answers(adaptive)
         # Few cases cannot tell a small loss from none.
         nearly = most.answered - max(NEARLY, 0.5 / math.sqrt(len(self.final.table)))
@@ -91,7 +76,7 @@ class Search:
         cases, rows = self.models.cases, np.arange(len(self.models.cases))
         is_tuning = cases.is_tuning
         # Tuning alone holds too few of a capped class, and cases of a few units differ by more than chance.
-        if self.forecast.miss_caps or cases.n_units < len(cases) / 2 or not RULES["shift"]:
+        if self.forecast.miss_caps or cases.n_units < len(cases) / 2:
             return rows
         if is_tuning.sum() < ENOUGH_ALONE or (~is_tuning).sum() < 2:
             return rows
@@ -115,39 +100,16 @@ class Search:
         subsets = self._subsets(screening_aim, focus=RULES["focus"])
         (first,) = self._judged([self.screened(map(self.fixed, subsets), screening_aim)[0].menu], aim)
         # Where the subset answers all, its errors say nothing of the cheaper patterns that the aim is after.
-        if RULES["ease"] and (isinstance(aim, MostAnswers) or first.answered < 1 - 4 * NEARLY):
+        if isinstance(aim, MostAnswers) or first.answered < 1 - 4 * NEARLY:
             self._raise_screening_caps(max(first.menu.patterns), first.answered)
         fixed = self.screened(map(self.fixed, subsets), screening_aim)[:FIXED_FINALISTS]
         menus = [*given, first.menu, *(plan.menu for plan in fixed)]
         if adaptive:
-            both = Menu(()).plus(*(pattern for plan in fixed for pattern in plan.menu.patterns))
-            menus += [both] * (1 < len(both.patterns) <= MAX_MENU and RULES["both"])
             menus += [plan.menu for plan in self._grow(subsets, fixed[0], screening_aim)]
         judged = self._judged(menus, aim)
         best_fixed = next(plan for plan in judged if not plan.menu.adaptive)
-        if not (plans := [plan for plan in judged if plan.menu.adaptive]):
-            return best_fixed
-        # These need no further model. The screening model may have missed what the subset's own one finds.
-        joined = plans[0].menu.plus(*best_fixed.menu.patterns)
-        near = [
-            *plans[0].menu.shorter() * RULES["shorter"],
-            *[joined] * (len(joined.patterns) <= MAX_MENU and RULES["joined"]),
-        ]
-        if RULES["pool"]:
-            near += [
-                m
-                for p in {p for menu in menus for p in menu.patterns}
-                if len((m := plans[0].menu.plus(p)).patterns) <= MAX_MENU
-            ]
-        best = _best_first([plans[0], *self._judged([menu for menu in near if menu not in menus], aim)], aim)[
-            0
-        ]
-        # The search has tried many menus, and the luckiest must not displace a subset that is as good.
         margin = LEAST_GAIN + RULES["floor"] / math.sqrt(len(self.final.table))
-        if RULES["shrink"]:
-            (shrunk,) = self._judged([replace(best.menu, shrink_features=True)], aim)
-            best = shrunk if _score(shrunk, aim) > _score(best, aim) + margin * RULES["lean"] else best
-        return best if _score(best, aim) > _score(best_fixed, aim) + margin else best_fixed
+        return judged[0] if _score(judged[0], aim) > _score(best_fixed, aim) + margin else best_fixed
 
     def _subsets(self, aim: Aim, *, focus: bool) -> list[int]:
         """The best subsets within the aim, and chains and branches from the very best."""
@@ -170,7 +132,7 @@ class Search:
         below, above = list(self.ranker.backward(best)), list(self.ranker.forward(best))
         bases = [base for base in (best, *below[:2]) if base and RULES["branches"]]
         branches = [pattern for base in bases for pattern in self.ranker.branches(base)]
-        return list(dict.fromkeys([best, *others[:2], *_thinned(below), *_thinned(above), *branches]))
+        return list(dict.fromkeys([best, *others[: max(2, FIXED_FINALISTS - 1)], *_thinned(below), *_thinned(above), *branches]))
 
     def _grow(self, subsets: Sequence[int], fixed: Plan, aim: Aim) -> list[Plan]:
         """Ever longer menus, from the best nested pair."""
@@ -201,8 +163,6 @@ class Search:
                 break
             if grown:  # a pattern that helped little once seldom helps later
                 patterns = [pattern for plan in plans[:SHORTLIST] for pattern in plan.menu.patterns]
-            elif len(table) < SCREENED_CASES and RULES["second"]:  # few cases may misrank the pairs
-                grown += plans[1:2]
             grown.append(plans[0])
             menus = [plans[0].menu.plus(p) for p in patterns if p not in plans[0].menu.patterns]
         return grown
@@ -217,13 +177,6 @@ class Search:
             surest = np.sort(at.error[at.fitted_rows])[: 1 + int(max(answered, 0.2) * len(at.fitted_rows))]
             risks.append(surest.sum() / len(at.fitted_rows) + 0.1 * self.forecast.options.alpha)
         self._screening_forecast = self.forecast.with_caps_raised(float(np.clip(risks[0] / risks[1], 1, 3)))
-
-    def _with_room_for_chance(self, plan: Plan, aim: MostAnswers) -> Plan:
-        """Few cases measure the mean cost poorly, so aim lower by its standard error beyond 1%."""
-        error = plan.solution.routes.paid.std() * np.linalg.norm(self.final.weight) - 0.01 * aim.max_cost
-        if error <= 0 or not plan.menu.adaptive or not RULES["doubt"]:
-            return plan
-        return self._judged([plan.menu], replace(aim, max_cost=aim.max_cost - float(error)))[0]
 
 
 def _score(plan: Plan, aim: Aim) -> float:

@@ -17,11 +17,8 @@ from routecert.planner.cases import PatternPredictions
 from routecert.planner.forecast import Cells, CertificateForecast, SimulatedRoutes, allowed_rate, to_bins
 from routecert.planner.plan import expected_miss_penalty
 
-CELL_MARGIN, MISS_MARGIN = 0.2, 0.4  # in standard errors, beyond the test's own
-TRUSTED_ANSWERS = 200  # from here, a cell's counted errors outweigh its expected ones
-WARM_UP = 8  # rounds before a thin cell is given up, as the first prices may starve it
+MISS_MARGIN = 0.4  # in standard errors, beyond the test's own
 PRICE_LOST = 1.0
-THINNEST = 0
 
 # From the value of stopping (n,), and each move's value on arrival and charge (moves, n): each case's
 # choice, as `best_move` gives it, and the parameters from which a policy can make the same choice.
@@ -68,13 +65,12 @@ class Solution:
 
 @dataclass(frozen=True)
 class Graph:
-    """The routes open to n cases. `first` is the node at which each starts, and `weight` sums to 1."""
+    """The routes open to n cases. `first` is the node at which each starts."""
 
     nodes: Sequence[Node]
     first: Ints
     cells: Cells
     label: Ints
-    weight: Floats
 
     def follow(self, prices: Prices, capped: Sequence[int] = ()) -> tuple[list[Floats], SimulatedRoutes]:
         """Choose every move, from the last node back. Return the nodes' parameters, and where cases end."""
@@ -95,12 +91,12 @@ class Graph:
                 end[index] = end[[index, *onward]].take(picked)
         last = end.take(self.first * n + self._rows)
         picked = last * n + self._rows
-        cell, bins, paid, emitted, wrong, error = (column.take(picked) for column in self._columns)
+        cell, bins, paid, emitted, wrong = (column.take(picked) for column in self._columns)
         earned, owed = gain.take(picked), penalty.take(picked)
         if capped:
             bins = to_bins(np.log((owed / earned.clip(1e-6)).clip(1e-9)))
         missed = np.array([(self.label == c) & (emitted != c) for c in capped], dtype=np.bool_)
-        return parameters, SimulatedRoutes(last, cell, bins, paid, wrong, error, earned > owed, missed)
+        return parameters, SimulatedRoutes(last, cell, bins, paid, wrong, earned > owed, missed)
 
     @cached_property
     def _rows(self) -> Ints:
@@ -113,7 +109,7 @@ class Graph:
         def of(node: Node) -> tuple[np.ndarray, ...]:
             at = node.at
             bins = to_bins(np.log(at.error / (1 - at.error).clip(1e-6)))
-            return node.cell, bins, at.paid, at.emitted, at.wrong, at.error
+            return node.cell, bins, at.paid, at.emitted, at.wrong
 
         return [np.stack(column) for column in zip(*map(of, self.nodes), strict=True)]
 
@@ -124,21 +120,12 @@ class _Multipliers:
     def __init__(self, first: Floats, lowest: float, highest: float) -> None:
         self.values, self._bounds = first.clip(lowest, highest), (lowest, highest)
         self._step, self._direction = np.full(len(first), 0.5), np.zeros(len(first))
-        self._past: list[Floats] = []
 
     def adjust(self, exceeded: Bools) -> None:
         direction = exceeded * 2.0 - 1
         self._step = np.minimum(self._step * np.where(direction == -self._direction, 0.5, 1.15), 0.8)
         self.values = (self.values * np.exp(direction * self._step)).clip(*self._bounds)
         self._direction = direction
-        self._past.append(self.values)
-
-    def average(self) -> None:
-        """Average the last six values to damp oscillation."""
-        self.values = np.exp(np.log(self._past[-AVERAGED:]).mean(axis=0))
-
-
-AVERAGED = 1
 
 
 def solve_plan(graph: Graph, forecast: CertificateForecast, aim: Aim, rounds: int) -> Solution:
@@ -147,35 +134,23 @@ def solve_plan(graph: Graph, forecast: CertificateForecast, aim: Aim, rounds: in
     scale = forecast.n_calibration / len(graph.first)
     errors, misses = _Multipliers(0.5 / caps, 0.3, 300), _Multipliers(np.full(len(capped), 4.0), 0.01, 300)
     costs = _Multipliers(np.array([0.5 / aim.full_cost]), 0.005 / aim.full_cost, 1e3 / aim.full_cost)
-    sizes, is_used = np.full(len(caps), float(forecast.n_calibration)), np.ones(len(caps), dtype=np.bool_)
-
-    levels = np.full(len(caps), forecast.options.delta / max(len(caps), 1))
-
-    def prices_now() -> tuple[Prices, Floats]:
-        aimed = allowed_rate(sizes, caps, levels, CELL_MARGIN).clip(0.2 * caps)
+    sizes = np.full(len(caps), forecast.n_calibration / max(len(caps), 1))
+    levels, tried = np.full(len(caps), forecast.options.delta / max(len(caps), 1)), []
+    for _ in range(rounds):
+        aimed = allowed_rate(sizes, caps, levels).clip(0.2 * caps)
         # The margin grows as the root of a cell's size, so one more answer bears only half its share.
-        gain, miss = (1 + errors.values * (aimed + caps) / 2) * is_used, np.zeros(len(forecast.task.classes))
+        gain, miss = 1 + errors.values * (aimed + caps) / 2, np.zeros(len(forecast.task.classes))
         miss[capped] = misses.values
-        return Prices(np.append(gain, 0), np.append(errors.values, 1), miss, float(costs.values[0])), aimed
-
-    tried = []
-    for turn in range(rounds):
-        prices, aimed = prices_now()
+        prices = Prices(np.append(gain, 0), np.append(errors.values, 1), miss, float(costs.values[0]))
         solution, count, lost = _evaluate(graph, forecast, prices)
         tried.append(solution)
-        should_save = aim.should_save(solution.answered, solution.cost)
-        fewest = forecast.n_calibration / max(len(caps), 1) if turn < WARM_UP - 3 else 0
-        sizes = (sizes + np.maximum(count * scale, fewest)) / 2
-        levels, miss_level = forecast.levels(sizes * is_used, solution.routes, graph.cells)
-        too_risky = _risks(solution.routes, count) > aimed
-        errors.adjust((too_risky | (errors.values < PRICE_LOST * lost)) & (count > 0))
-        misses.adjust(_misses_exceeded(solution.routes, graph.label, forecast, miss_level))
-        costs.adjust(np.array([should_save]))
-        if turn >= WARM_UP and not should_save:  # overspending starves the cheap cells for a while
-            is_used &= sizes >= THINNEST * np.log(levels) / np.log1p(-caps)
-    for multipliers in (errors, misses, costs):
-        multipliers.average()
-    return _meet_aim(graph, forecast, aim, prices_now()[0], tried, rounds // 3)
+        routes, sizes = solution.routes, (sizes + count * scale) / 2
+        levels, miss_level = forecast.levels(sizes, routes, graph.cells)
+        wrong = np.bincount(routes.cell + 1, routes.wrong & routes.answers, len(caps) + 1)[1:]
+        errors.adjust(((wrong > aimed * count) | (errors.values < PRICE_LOST * lost)) & (count > 0))
+        misses.adjust(_misses_exceeded(routes, graph.label, forecast, miss_level))
+        costs.adjust(np.array([aim.should_save(solution.answered, solution.cost)]))
+    return _meet_aim(graph, forecast, aim, prices, tried, rounds // 3)
 
 
 def solve_fixed(graph: Graph, forecast: CertificateForecast) -> Solution:
@@ -202,18 +177,7 @@ def _evaluate(graph: Graph, forecast: CertificateForecast, prices: Prices) -> tu
     count = np.bincount(routes.cell + 1, routes.answers, len(prices.gain))[1:]
     levels = forecast.levels(count * forecast.n_calibration / len(graph.first), routes, graph.cells)
     answered, lost = forecast.answered(routes, graph.cells, *levels, graph.label)
-    return Solution(prices, parameters, routes, answered, float(graph.weight @ routes.paid)), count, lost
-
-
-def _risks(routes: SimulatedRoutes, count: Floats) -> Floats:
-    """The error rate among each cell's answers."""
-    wrong, expected = (
-        np.bincount(routes.cell + 1, errors * routes.answers, len(count) + 1)[1:]
-        for errors in (routes.wrong, routes.error)
-    )
-    return np.asarray(
-        (wrong + TRUSTED_ANSWERS * expected / count.clip(1)) / (count.clip(1) + TRUSTED_ANSWERS)
-    )
+    return Solution(prices, parameters, routes, answered, float(routes.paid.mean())), count, lost
 
 
 def _misses_exceeded(

@@ -70,10 +70,3 @@ class StateFeatures:
             observed[:, self.varying],
         ]
         return np.hstack(parts, dtype=np.float32)
-
-    @property
-    def reads_columns(self) -> Bools:
-        """(F,) the features that read the case's own columns, and not the model's opinion of it."""
-        index, end = np.arange(-1, len(self.scale)), len(self.scale) - len(self.varying)
-        is_position = (index >= 0) & (index < self.column_axes.shape[1])
-        return is_position | (index >= end - len(self.centres)) & (index < end)

@@ -20,7 +20,7 @@ def graph_of(steps, forecast, chooser):
         Node(at, cells.by_class(0, pattern)[at.emitted], onward, *moves(at, steps, onward, chooser(index)))
         for index, (at, pattern, onward) in enumerate(zip(steps, PATTERNS, ONWARD, strict=True))
     ]
-    return Graph(nodes, np.zeros(n, np.int64), cells, steps[0].target, np.full(n, 1 / n))
+    return Graph(nodes, np.zeros(n, np.int64), cells, steps[0].target)
 
 
 def moves(at, steps, onward, choose):

@@ -18,7 +18,7 @@ from routecert.predictors.estimator import fit_estimator
 from routecert.predictors.specialists.blending import blend_shares
 from routecert.predictors.specialists.boosting import fit_boosting
 from routecert.predictors.specialists.design import Design
-from routecert.predictors.specialists.folds import Folds, spaced
+from routecert.predictors.specialists.folds import Folds, alike_for_ties, spaced
 from routecert.predictors.specialists.linear import fit_linear
 from routecert.predictors.specialists.members import (
     MEMBERS,
@@ -243,7 +243,8 @@ class SpecialistModels:
             share={name: np.array(share, dtype=np.float32) for name, share in shares.items()},
             **{name: members[name][0] for name in shares if name in members},
         )
-        return {"columns": read} | stored, blended(shares, predicted.__getitem__)
+        probabilities = blended(shares, predicted.__getitem__)
+        return {"columns": read} | stored, alike_for_ties(self._judged.columns[:, read], probabilities)
 
     def _fit_estimator(self, pattern: int, read: Ints, rows: Ints) -> tuple[Arrays, Floats]:
         assert self._estimator is not None
