@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice
 
 import numpy as np
 
@@ -102,7 +102,7 @@ class Search:
         # Where the subset answers all, its errors say nothing of the cheaper patterns that the aim is after.
         if isinstance(aim, MostAnswers) or first.answered < 1 - 4 * NEARLY:
             self._raise_screening_caps(max(first.menu.patterns), first.answered)
-        fixed = self.screened(map(self.fixed, subsets), screening_aim)[:FIXED_FINALISTS]
+        fixed = _finalists(self.screened(map(self.fixed, subsets), screening_aim))
         menus = [*given, first.menu, *(plan.menu for plan in fixed)]
         if adaptive:
             menus += [plan.menu for plan in self._grow(subsets, fixed[0], screening_aim)]
@@ -132,7 +132,7 @@ class Search:
         below, above = list(self.ranker.backward(best)), list(self.ranker.forward(best))
         bases = [base for base in (best, *below[:2]) if base and RULES["branches"]]
         branches = [pattern for base in bases for pattern in self.ranker.branches(base)]
-        return list(dict.fromkeys([best, *others[: max(2, FIXED_FINALISTS - 1)], *_thinned(below), *_thinned(above), *branches]))
+        return list(dict.fromkeys([best, *others[: 2 * FIXED_FINALISTS], *_thinned(below), *_thinned(above), *branches]))
 
     def _grow(self, subsets: Sequence[int], fixed: Plan, aim: Aim) -> list[Plan]:
         """Ever longer menus, from the best nested pair."""
@@ -177,6 +177,12 @@ class Search:
             surest = np.sort(at.error[at.fitted_rows])[: 1 + int(max(answered, 0.2) * len(at.fitted_rows))]
             risks.append(surest.sum() / len(at.fitted_rows) + 0.1 * self.forecast.options.alpha)
         self._screening_forecast = self.forecast.with_caps_raised(float(np.clip(risks[0] / risks[1], 1, 3)))
+
+
+def _finalists(ranked: list[Plan]) -> list[Plan]:
+    """The best two, and more while they need few models. Missing sources give a subset several patterns."""
+    needed = accumulate((set(plan.menu.patterns) for plan in ranked), set.union)
+    return ranked[:FIXED_FINALISTS][: max(2, sum(len(own) <= FIXED_FINALISTS for own in needed))]
 
 
 def _score(plan: Plan, aim: Aim) -> float:
