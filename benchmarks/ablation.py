@@ -11,7 +11,6 @@ import argparse
 import json
 import sys
 from contextlib import ExitStack
-from functools import cache
 from itertools import chain
 from pathlib import Path
 from unittest.mock import patch
@@ -25,7 +24,7 @@ from benchmarks.tables import MEAN_COSTS, fit_arguments, write_table
 from routecert.acquire import planning
 from routecert.acquire.router import Router
 from routecert.cli.configuration import Configuration
-from routecert.planner import forecast, menus, regression, search, solve
+from routecert.planner import forecast, menus, search
 from routecert.splits import ROUTED_ROLES
 from routecert.store.weights import hash_weights
 from routecert.study.resplits import resplit
@@ -34,24 +33,24 @@ N_RESPLITS = 12
 GENERATED = {"default": 3, "synergy": 2.28, "cube": 4}
 
 
-def off(name, value=False):
-    return [patch.dict(search.RULES, {name: value})]
+def without_lost_answers(*given, answered=forecast.CertificateForecast.answered):
+    share, lost = answered(*given)
+    return share, 0 * lost
 
 
 SEARCH_RULES = {
-    "ADD Screening refitted near the best subset": off("focus", True),
-    "Branches for kinds of doubtful case": off("branches"),
-    "Screening's caps raised": [patch.object(search.Search, "_raise_screening_caps", lambda *_: None)],
-    "Four fixed subsets judged, in place of two": [patch.object(search, "FIXED_FINALISTS", 2)],
-    "ADD A margin in favour of the fixed subset": off("floor", 0.25),
-    "Training cases guide the test": [patch.object(planning, "_simulated", lambda *_: None)],
+    "Branches for kinds of doubtful case": patch.object(search.Ranker, "branches", lambda *_: ()),
+    "Screening's caps raised": patch.object(search.Search, "_raise_screening_caps", lambda *_: None),
+    "Four fixed subsets judged, in place of two": patch.object(search, "FIXED_FINALISTS", 2),
+    "Training cases guide the test": patch.object(planning, "_simulated", lambda *_: None),
 }
 SOLVER_RULES = {
-    "An error costs the answers that it loses": [patch.object(solve, "PRICE_LOST", 0)],
-    "Errors count more among few units": [patch.object(forecast, "UNIT_SPREAD", 0)],
-    "A tie-break from the case's own values": [patch.object(menus, "TIE_BREAK", 0)],
-    "Each case left out of its own regression": [patch.object(regression, "LEAVE_OUT", False)],
+    "An error costs the answers that it loses": patch.object(
+        forecast.CertificateForecast, "answered", without_lost_answers
+    ),
+    "A tie-break from the case's own values": patch.object(menus, "TIE_BREAK", 0),
 }
+RULES = SEARCH_RULES | SOLVER_RULES
 
 
 class Trial:
@@ -64,20 +63,17 @@ class Trial:
         self.router = Router(self.pipeline.data, None, self.pipeline.policy)
         tuning = self.router.tuning_cases(self.pipeline.certification)
         self.router.tuning_cases = lambda *_: tuning
-        models = tuning.specialists()
-        focused = cache(lambda patterns, fit=models.focused: fit(patterns))
-        models.focused = lambda patterns: focused(tuple(patterns))
         self.kept, self.results, self.solver_rule = {}, {}, None
 
     def without(self, rule: str | None) -> list[float]:
         """The share answered, and the mean cost as a multiple of the aim."""
         self.solver_rule, pipeline = rule if rule in SOLVER_RULES else None, self.pipeline
         with ExitStack() as stack:
-            for change in chain(self._sharing(), (SEARCH_RULES | SOLVER_RULES).get(rule, ())):
+            for change in chain(self._sharing(), [RULES[rule]] if rule else []):
                 stack.enter_context(change)
             (fitted,) = self.router.tune(pipeline.certification, [pipeline.policy])
             policy = fitted.policy
-            key = hash_weights(policy.weights), policy.cost_price, fitted.guides is None, pipeline.certification.delta_shares
+            key = hash_weights(policy.weights), policy.cost_price, fitted.guides is None
             if key not in self.results:
                 family = self.router.route([fitted], ROUTED_ROLES)
                 mean = resplit(family, pipeline.certification, n_resplits=N_RESPLITS).mean
@@ -116,13 +112,18 @@ class Trial:
 def measure(name: str, split: int, data: Path, work: Path) -> list[dict]:
     if not (kept := work / f"{name}-{split}.ablation.json").exists():
         if name in GENERATED:
-            given = [f"--config={name}", "--config=auto", f"--policy.max_mean_cost={GENERATED[name]}", "--certification.target=label"]
+            given = [
+                f"--config={name}",
+                "--config=auto",
+                f"--policy.max_mean_cost={GENERATED[name]}",
+                "--certification.target=label",
+            ]
         else:
             write_table(name, data, work / "tables")
             given = fit_arguments(name, data, work / "tables")
         trial = Trial([*given, f"--data.split_seed={split}", f"--run_dir={work / 'unused'}"])
         whole = trial.without(None)
-        rows = [[rule, *whole, *trial.without(rule)] for rule in SEARCH_RULES | SOLVER_RULES]
+        rows = [[rule, *whole, *trial.without(rule)] for rule in RULES]
         kept.write_text(json.dumps(rows))
         print(name, split, whole, file=sys.stderr, flush=True)
     columns = "rule", "answered", "cost", "answered_without", "cost_without"
@@ -157,12 +158,16 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--sets", nargs="+", choices=MEAN_COSTS | GENERATED, default=[*MEAN_COSTS | GENERATED])
+    parser.add_argument(
+        "--sets", nargs="+", choices=MEAN_COSTS | GENERATED, default=[*MEAN_COSTS | GENERATED]
+    )
     parser.add_argument("--splits", nargs="+", type=int, default=[20, 21])
     options = parser.parse_args()
     data, work = options.data.absolute(), options.work.absolute()
     work.mkdir(parents=True, exist_ok=True)
-    print_table([row for s in options.splits for name in options.sets for row in measure(name, s, data, work)])
+    print_table(
+        [row for s in options.splits for name in options.sets for row in measure(name, s, data, work)]
+    )
 
 
 if __name__ == "__main__":

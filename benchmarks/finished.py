@@ -19,5 +19,9 @@ def router_of(pipeline: Pipeline, policy: PolicyOptions) -> Router:
         bank = NoiseBank.draw(completion.noise_size, policy.completions, policy.hypotheticals, policy.seed)
         completing = completion, bank, policy.is_direct
     reference = load_reference(run.model("reference"), data)
-    models = predictor_of(data.task, reference, reference.shape.embedding_size, torch.device("cpu"), completing)
-    return Router(data, models, policy, guarded=policy.guard, seed=pipeline.settings.stored["seed_everything"])
+    models = predictor_of(
+        data.task, reference, reference.shape.embedding_size, torch.device("cpu"), completing
+    )
+    return Router(
+        data, models, policy, guarded=policy.guard, seed=pipeline.settings.stored["seed_everything"]
+    )

@@ -101,9 +101,7 @@ def measure(
     with MatmulLog() as log:
         routes = loop.run(block)
     # Alternating keeps a change in the machine's load out of the ratio.
-    pairs = [
-        (seconds(lambda: loop.run(block), device), replay(log, device)) for _ in range(repeats)
-    ]
+    pairs = [(seconds(lambda: loop.run(block), device), replay(log, device)) for _ in range(repeats)]
     fast, limit = (statistics.median(times) / len(cases[0]) for times in zip(*pairs, strict=True))
     same = [got == want.groups for got, want in zip(groups_of(routes), expected, strict=False)]
     rounds = float((routes.groups != 0).sum(axis=1).mean()) + 1

@@ -42,16 +42,26 @@ def write_generated(folder: Path, rows: int = 1000, sources: int = 4, columns: i
     signal = np.repeat(np.geomspace(2, 1, sources), columns) / columns**0.5
     values = random.standard_normal((rows, sources * columns)) + label[:, None] * signal
     header = [f"{name}_{index}" for name in names for index in range(columns)]
-    pandas.DataFrame(values.round(4), columns=header).assign(y=label).to_csv(folder / "table.csv", index=False)
-    given = {"file": "table.csv", "label": "y", "sources": [{"name": n, "columns": [f"{n}_*"]} for n in names]}
-    (folder / "table.yaml").write_text(yaml.safe_dump({"data": {"class_path": "OwnData", "init_args": given}}))
+    pandas.DataFrame(values.round(4), columns=header).assign(y=label).to_csv(
+        folder / "table.csv", index=False
+    )
+    given = {
+        "file": "table.csv",
+        "label": "y",
+        "sources": [{"name": n, "columns": [f"{n}_*"]} for n in names],
+    }
+    (folder / "table.yaml").write_text(
+        yaml.safe_dump({"data": {"class_path": "OwnData", "init_args": given}})
+    )
     aim = ["--config=auto", "--policy.max_mean_cost=2", "--certification.target=label"]
     return [f"--config={folder / 'table.yaml'}", *aim, f"--data.data_dir={folder}"]
 
 
 def fit(arguments: list[str], checkout: Path, run_dir: Path | None = None, threads: int = 1) -> Usage:
     with tempfile.TemporaryDirectory() as scratch:
-        return timed(["train.py", "fit", *arguments, *QUIET, f"--run_dir={run_dir or scratch}"], checkout, threads)
+        return timed(
+            ["train.py", "fit", *arguments, *QUIET, f"--run_dir={run_dir or scratch}"], checkout, threads
+        )
 
 
 def compare(title: str, other: Path, measure, turns: int = 1) -> float:
@@ -111,7 +121,9 @@ def threads(other: Path, data: Path, work: Path) -> None:
     try:
         for title, given in (("A table", write_generated(work / "threads", rows=5000)), ("The default", [])):
             two, one = (fit(given, CHECKOUT, threads=count).cpu for count in (2, 1))
-            print(f"{title}, on busy cores: two threads take {two / one:.2f} times the CPU of one.", flush=True)
+            print(
+                f"{title}, on busy cores: two threads take {two / one:.2f} times the CPU of one.", flush=True
+            )
     finally:
         for hog in hogs:
             hog.kill()

@@ -78,7 +78,9 @@ def print_table(rows: list[dict]) -> None:
             f"({own.lead.min():+.1f} to {own.lead.max():+.1f}) | {mean.forecast:.1%} | "
             f"{mean.cost:.2f} of {MEAN_COSTS[name]} | {mean.wrong:.1%} | {mean.patterns:.1f} |"
         )
-    print(f"| Mean | | {table.rival.mean():.1%} | {table.ours.mean():.1%} | {table.lead.mean():+.1f} | | | | |")
+    print(
+        f"| Mean | | {table.rival.mean():.1%} | {table.ours.mean():.1%} | {table.lead.mean():+.1f} | | | | |"
+    )
 
 
 def main() -> None:

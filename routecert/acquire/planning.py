@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -60,9 +60,6 @@ class FixedModels:
     def columns(self, rows: Ints, observed: Ints) -> Floats:
         return np.nan_to_num(self._predictor.columns(self._features[rows], observed), posinf=0, neginf=0)
 
-    def focused(self, patterns: Sequence[int]) -> Self:
-        return self
-
     def prepare(self, patterns: Sequence[int]) -> None:
         """Every pattern can be predicted already."""
 
@@ -74,16 +71,14 @@ def plan_menu(tuning: TuningCases, policy: "Planner") -> Planned:
     models = FixedModels(tuning.fixed_predictor, tuning) if tuning.fixed_predictor else tuning.specialists()
     if policy.model and not isinstance(models, FixedModels):
         models = models.with_estimator(policy.model)
-    forecast = CertificateForecast(
-        tuning.task, tuning.certification, tuning.n_calibration, models.cases.n_units
-    )
+    forecast = CertificateForecast(tuning.task, tuning.certification, tuning.n_calibration)
     with one_thread_each():
         search = Search(models, forecast, policy.budget)
         plan = search.run(policy.max_mean_cost, policy.min_answered, adaptive=policy.adaptive)
         points = frontier(search, plan) if policy.adaptive else []
-        routes = (
-            None if tuning.fixed_predictor else _simulated(plan, search.final.table, tuning.planning_cases())
-        )
+        routes = None
+        if not tuning.fixed_predictor:
+            routes = _simulated(plan, search.final.table, tuning.planning_cases())
         return Planned(plan, points, models.to_arrays(plan.menu.patterns), routes)
 
 

@@ -47,10 +47,6 @@ class PatternModels(Protocol):
         """From a model that is quick enough to rank hundreds of patterns."""
         ...
 
-    def focused(self, patterns: Sequence[int]) -> "PatternModels":
-        """The same, with screening made more accurate near these patterns."""
-        ...
-
     def prepare(self, patterns: Sequence[int]) -> None:
         """Fit whatever `predict` will need at these patterns, side by side."""
         ...
@@ -106,9 +102,9 @@ class PatternPredictions:
     @cached_property
     def state(self) -> tuple[StateFeatures, Floats]:
         """The map to state features, and these cases' features (n, F)."""
-        known = self.probabilities, *self.columns()
-        features = fit_state_features(*(part[self.fitted_rows[:_FITTED_CASES]] for part in known))
-        return features, features(*known)
+        (columns, observed), rows = self.columns(), self.fitted_rows[:_FITTED_CASES]
+        features = fit_state_features(self.probabilities[rows], columns[rows], observed[rows])
+        return features, features(self.probabilities, columns, observed)
 
 
 class PredictionTable:

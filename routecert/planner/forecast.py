@@ -1,6 +1,5 @@
 """The share of cases that the certificate is expected to answer, given where a plan sends them."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +17,6 @@ NO_CELL = -1
 N_BINS = 256
 _LOWEST_LOGIT, _HIGHEST_LOGIT = -9.0, 3.0
 _STEP = 0.1  # in errors, for a numerical derivative
-UNIT_SPREAD = 5.0
 
 
 def to_bins(error_logit: Floats) -> Ints:
@@ -50,12 +48,11 @@ class SimulatedRoutes:
 
 @dataclass(frozen=True)
 class CertificateForecast:
-    """The test that a plan will face. `n_units` counts the units of the planning cases."""
+    """The test that a plan will face."""
 
     task: Task
     options: CertificationOptions
     n_calibration: int
-    n_units: float = math.inf
 
     @property
     def miss_caps(self) -> dict[int, float]:
@@ -110,9 +107,7 @@ class CertificateForecast:
             above_floor = _chance_to_pass(misses, members, cap, miss_level, scale)
             reached = np.minimum(reached, np.maximum(above_floor, (cells.classes == true_class)[:, None]))
         now, with_more_errors = (reached * count).sum(axis=2)
-        # Other units may err far more than a few did. So the fewer they are, the more each error counts.
-        trust = math.exp(-UNIT_SPREAD * np.count_nonzero(routes.wrong) / n / self.n_units)
-        return float(now.sum()) / n * trust, (now - with_more_errors) * (scale / _STEP)
+        return float(now.sum()) / n, (now - with_more_errors) * (scale / _STEP)
 
 
 class Cells:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import accumulate, islice
+from itertools import accumulate
 
 import numpy as np
 
@@ -19,10 +19,9 @@ NEARLY = 0.005  # with no aim, this share of answers is given up for the cheapes
 LEAST_GAIN = 0.002  # in answers, for one more pattern on the menu
 SCREENED_CASES, FINAL_CASES = 2500, 12_000
 SCREENING_ROUNDS, FINAL_ROUNDS = 12, 24
-FIXED_FINALISTS = 4
-SHORTLIST = 8
+FIXED_FINALISTS = 4  # subsets that get models of their own, as screening misranks close rivals
+SHORTLIST = 8  # menus whose patterns stay candidates as a menu grows
 ENOUGH_ALONE = 1000  # tuning cases, to plan on them alone
-RULES = dict(focus=False, branches=True, floor=0)
 
 
 class Search:
@@ -31,7 +30,8 @@ class Search:
         self.full_cost = self.task.full_cost or 1.0
         rows = np.random.default_rng(0).permutation(self._like_calibration())
         self.final = MenuSolver(PredictionTable(models, rows[::-1][:FINAL_CASES], budget, screening=False))
-        self._screen_with(models, rows[:SCREENED_CASES])
+        self.screening = MenuSolver(PredictionTable(models, rows[:SCREENED_CASES], budget, screening=True))
+        self.ranker = Ranker(models, rows)
         self._screening_forecast = forecast
 
     def run(self, max_cost: float | None, min_answered: float | None, *, adaptive: bool) -> Plan:
@@ -67,10 +67,6 @@ class Search:
         plans = [self.final.solve(menu, self.forecast, aim, FINAL_ROUNDS) for menu in dict.fromkeys(menus)]
         return _best_first(plans, aim)
 
-    def _screen_with(self, models: PatternModels, rows: Ints) -> None:
-        self.screening = MenuSolver(PredictionTable(models, rows, self.budget, screening=True))
-        self.ranker = Ranker(models, rows)
-
     def _like_calibration(self) -> Ints:
         """The rows to plan on: all, unless the training cases are clearly easier than the tuning cases."""
         cases, rows = self.models.cases, np.arange(len(self.models.cases))
@@ -88,7 +84,7 @@ class Search:
     def _most_answers(self, adaptive: bool) -> tuple[float, Plan]:
         """The most that the screening model answers at any cost, and the best plan for that."""
         freely = MostAnswers(self.full_cost, self.full_cost)
-        subsets = self._subsets(freely, focus=False)
+        subsets = self._subsets(freely)
         screened = self.screened(map(self.fixed, subsets), freely)[:1]
         # Only a budget or missing sources let a plan answer much more than buying everything does.
         if adaptive and not self.screening.table[self.task.full_pattern].reachable.all():
@@ -97,7 +93,7 @@ class Search:
         return max(plan.answered for plan in screened), self._judged(menus, freely)[0]
 
     def _choose(self, aim: Aim, screening_aim: Aim, adaptive: bool, given: list[Menu]) -> Plan:
-        subsets = self._subsets(screening_aim, focus=RULES["focus"])
+        subsets = self._subsets(screening_aim)
         (first,) = self._judged([self.screened(map(self.fixed, subsets), screening_aim)[0].menu], aim)
         # Where the subset answers all, its errors say nothing of the cheaper patterns that the aim is after.
         if isinstance(aim, MostAnswers) or first.answered < 1 - 4 * NEARLY:
@@ -106,33 +102,26 @@ class Search:
         menus = [*given, first.menu, *(plan.menu for plan in fixed)]
         if adaptive:
             menus += [plan.menu for plan in self._grow(subsets, fixed[0], screening_aim)]
-        judged = self._judged(menus, aim)
-        best_fixed = next(plan for plan in judged if not plan.menu.adaptive)
-        margin = LEAST_GAIN + RULES["floor"] / math.sqrt(len(self.final.table))
-        return judged[0] if _score(judged[0], aim) > _score(best_fixed, aim) + margin else best_fixed
+        return self._judged(menus, aim)[0]
 
-    def _subsets(self, aim: Aim, *, focus: bool) -> list[int]:
+    def _subsets(self, aim: Aim) -> list[int]:
         """The best subsets within the aim, and chains and branches from the very best."""
         task, cell_rule = self.task, cell_rule_of(self.forecast.options, self.task)
         listed = [task.parse_pattern(name) for name in cell_rule.listed()] if cell_rule.is_pattern else []
         if found := listed or self.ranker.every_pattern():
             return [pattern for pattern in found if task.with_prerequisites(pattern) == pattern] or self.chain
         seeds = [*self.chain, *self.ranker.backward(task.full_pattern)]
-        most = (
-            aim.max_cost
-            if isinstance(aim, MostAnswers)
-            else self.screened(map(self.fixed, seeds), aim)[0].cost
-        )
+        if isinstance(aim, MostAnswers):
+            most = aim.max_cost
+        else:
+            most = self.screened(map(self.fixed, seeds), aim)[0].cost
         most = min(most, math.inf if self.budget is None else self.budget)
         best, *others = self.ranker.best_within(most, seeds)
-        if focus:  # one network cannot master very many patterns, and misranks close rivals
-            near = [*islice(self.ranker.backward(best), 2), *islice(self.ranker.forward(best), 3)]
-            self._screen_with(self.models.focused([best, *others[:8], *near]), self.screening.table.rows)
-            best, *others = self.ranker.best_within(most, [best, *others[:20]])
         below, above = list(self.ranker.backward(best)), list(self.ranker.forward(best))
-        bases = [base for base in (best, *below[:2]) if base and RULES["branches"]]
+        bases = [base for base in (best, *below[:2]) if base]
         branches = [pattern for base in bases for pattern in self.ranker.branches(base)]
-        return list(dict.fromkeys([best, *others[: 2 * FIXED_FINALISTS], *_thinned(below), *_thinned(above), *branches]))
+        rivals = others[: 2 * FIXED_FINALISTS]
+        return list(dict.fromkeys([best, *rivals, *_thinned(below), *_thinned(above), *branches]))
 
     def _grow(self, subsets: Sequence[int], fixed: Plan, aim: Aim) -> list[Plan]:
         """Ever longer menus, from the best nested pair."""

@@ -18,7 +18,6 @@ from routecert.planner.forecast import Cells, CertificateForecast, SimulatedRout
 from routecert.planner.plan import expected_miss_penalty
 
 MISS_MARGIN = 0.4  # in standard errors, beyond the test's own
-PRICE_LOST = 1.0
 
 # From the value of stopping (n,), and each move's value on arrival and charge (moves, n): each case's
 # choice, as `best_move` gives it, and the parameters from which a policy can make the same choice.
@@ -147,7 +146,8 @@ def solve_plan(graph: Graph, forecast: CertificateForecast, aim: Aim, rounds: in
         routes, sizes = solution.routes, (sizes + count * scale) / 2
         levels, miss_level = forecast.levels(sizes, routes, graph.cells)
         wrong = np.bincount(routes.cell + 1, routes.wrong & routes.answers, len(caps) + 1)[1:]
-        errors.adjust(((wrong > aimed * count) | (errors.values < PRICE_LOST * lost)) & (count > 0))
+        # An error also costs the answers that the test is expected to lose by it.
+        errors.adjust(((wrong > aimed * count) | (errors.values < lost)) & (count > 0))
         misses.adjust(_misses_exceeded(routes, graph.label, forecast, miss_level))
         costs.adjust(np.array([aim.should_save(solution.answered, solution.cost)]))
     return _meet_aim(graph, forecast, aim, prices, tried, rounds // 3)

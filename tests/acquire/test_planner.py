@@ -74,7 +74,8 @@ def test_routes_ignore_the_batch_and_whatever_is_not_bought(synergy, position):
     unbought = ~to_masks(clean.observed, 5)
     assert unbought.any(axis=1).all()
     sources = {
-        k: v.masked_fill(v.new_tensor(unbought[:, [i]]).bool(), np.nan) for i, (k, v) in enumerate(batch["sources"].items())
+        k: v.masked_fill(v.new_tensor(unbought[:, [i]]).bool(), np.nan)
+        for i, (k, v) in enumerate(batch["sources"].items())
     }
     # A live case may never find out that a source it does not ask for is missing.
     spoilt = routes_of(router, policy, batch | {"sources": sources}, available=clean.observed)
@@ -99,7 +100,9 @@ def test_infinity_in_a_bought_source_gives_no_prediction(synergy):
 def test_planning_routes_are_of_training_cases_and_agree_with_real_ones(synergy):
     splits, cases = synergy[0].data.splits, synergy[2][0]
     simulated, real = cases.of_role("planning"), cases.of_role("calibration")
-    assert sorted(simulated.case_id) == sorted([*splits.case_ids["reference"], *splits.case_ids["completion"]])
+    assert sorted(simulated.case_id) == sorted(
+        [*splits.case_ids["reference"], *splits.case_ids["completion"]]
+    )
     assert simulated.cost.mean() == pytest.approx(real.cost.mean(), abs=0.06)
     errors = [np.mean(own.prediction != own.label) for own in (simulated, real)]
     assert errors[0] == pytest.approx(errors[1], abs=0.03)

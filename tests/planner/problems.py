@@ -9,7 +9,9 @@ from routecert.task import Source, Task
 
 
 def forecast_for(costs, n_calibration, n_classes=2):
-    task = Task(tuple(Source(f"s{i}", cost) for i, cost in enumerate(costs)), tuple(map(str, range(n_classes))))
+    task = Task(
+        tuple(Source(f"s{i}", cost) for i, cost in enumerate(costs)), tuple(map(str, range(n_classes)))
+    )
     return CertificateForecast(task, CertificationOptions(), n_calibration)
 
 
@@ -22,4 +24,6 @@ def step(pattern, paid, confidence, wrong, n_classes=2):
     shift = np.random.default_rng(0).integers(n_classes, size=n)
     probabilities = np.take_along_axis(probabilities, (np.arange(n_classes) - shift[:, None]) % n_classes, 1)
     everyone, cost = np.ones(n, bool), np.full(n, float(paid))
-    return PatternPredictions(np.full(n, pattern), probabilities.astype(np.float32), shift, everyone, cost, None)
+    return PatternPredictions(
+        np.full(n, pattern), probabilities.astype(np.float32), shift, everyone, cost, None
+    )

@@ -46,7 +46,9 @@ def world(seed, n_kinds, per_kind):
     errors = errors * random.uniform(0.8, 1.2, errors.shape).clip(max=1.1)
     forecast = forecast_for([1, 2, 3], 4000)
     paid = map(forecast.task.cost_of, PATTERNS)
-    steps = [step(p, c, 1 - e, random.random(len(e)) < e) for p, c, e in zip(PATTERNS, paid, errors, strict=True)]
+    steps = [
+        step(p, c, 1 - e, random.random(len(e)) < e) for p, c, e in zip(PATTERNS, paid, errors, strict=True)
+    ]
     return steps, forecast, kind
 
 
@@ -56,9 +58,13 @@ def test_backward_induction_finds_each_cases_best_route_at_given_prices(seed):
     random, graph = np.random.default_rng(seed), graph_of(steps, forecast, by_kind(kind))
     gain, price = np.append(random.uniform(1, 2, 4), 0), np.append(random.uniform(2, 12, 4), 1)
     _, routes = graph.follow(Prices(gain, price, np.zeros(2), cost_price := random.uniform(0.02, 0.3)))
-    value = np.array([np.maximum(gain[i] - price[i] * at.error, 0) - cost_price * at.paid for i, at in enumerate(steps)])
+    value = np.array(
+        [np.maximum(gain[i] - price[i] * at.error, 0) - cost_price * at.paid for i, at in enumerate(steps)]
+    )
     np.testing.assert_allclose(value[routes.node, kind], value.max(axis=0), atol=1e-5)
-    np.testing.assert_array_equal(routes.answers, (value + cost_price * routes.paid)[routes.node, kind] > 1e-9)
+    np.testing.assert_array_equal(
+        routes.answers, (value + cost_price * routes.paid)[routes.node, kind] > 1e-9
+    )
 
 
 def every_policy(steps, forecast, kind):

@@ -12,7 +12,12 @@ from routecert.predictors.specialists.design import Design
 from routecert.predictors.specialists.folds import ALL_FOLDS, HELD_OUT, Folds
 from routecert.predictors.specialists.linear import fit_linear
 from routecert.predictors.specialists.members import member_logits
-from routecert.predictors.specialists.network import Learner, cross_entropy_slope, new_networks, train_networks
+from routecert.predictors.specialists.network import (
+    Learner,
+    cross_entropy_slope,
+    new_networks,
+    train_networks,
+)
 from routecert.predictors.specialists.trees import Trees
 from routecert.task import Source, SourceFormat, Task
 
@@ -47,7 +52,9 @@ def test_learner_takes_the_steps_of_autograd_and_adamw():
             hidden = hidden.relu() * torch.from_numpy(dropout[layer - 1]) if layer else hidden
             hidden = hidden @ weights[f"weight{layer}"] + weights[f"bias{layer}"]
         optimizer.zero_grad()
-        (2 * torch.nn.functional.cross_entropy(hidden.flatten(0, 1), torch.from_numpy(y).flatten())).backward()
+        (
+            2 * torch.nn.functional.cross_entropy(hidden.flatten(0, 1), torch.from_numpy(y).flatten())
+        ).backward()
         optimizer.step()
     for name, wanted in weights.items():
         np.testing.assert_allclose(learner.weights[name], wanted.detach(), atol=2e-4)
@@ -90,4 +97,6 @@ def test_a_gap_takes_the_median_and_a_flag_and_nan_elsewhere_stays():
     features = np.array([[1, 0, 5], [np.nan, 1, 6], [3, np.nan, np.nan], [9, 1, 7]], dtype=np.float32)
     design = Design.fitted(task, np.array([[0, 0], [2, 1]]), [], features, np.ones((4, 2), bool))
     assert design.names(task) == ["hb", "whole_0", "ward=b", "ward=a", "hb_blank", "ward_blank"]
-    np.testing.assert_array_equal(design.unscaled(features)[1:3], [[3, 6, 1, 0, 1, 0], [3, np.nan, 0, 0, 0, 1]])
+    np.testing.assert_array_equal(
+        design.unscaled(features)[1:3], [[3, 6, 1, 0, 1, 0], [3, np.nan, 0, 0, 0, 1]]
+    )

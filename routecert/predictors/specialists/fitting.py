@@ -1,7 +1,7 @@
 """Fitting the shared network and the specialists, and predicting each case with models that never saw it."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +18,7 @@ from routecert.predictors.estimator import fit_estimator
 from routecert.predictors.specialists.blending import blend_shares
 from routecert.predictors.specialists.boosting import fit_boosting
 from routecert.predictors.specialists.design import Design
-from routecert.predictors.specialists.folds import Folds, alike_for_ties, spaced
+from routecert.predictors.specialists.folds import Folds, spaced
 from routecert.predictors.specialists.linear import fit_linear
 from routecert.predictors.specialists.members import (
     MEMBERS,
@@ -33,7 +33,7 @@ from routecert.threads import one_thread_each
 _FEWEST_LEARNERS = 40  # for a specialist; a rarer pattern keeps the shared network
 _FEWEST_JUDGES = 20
 _BLEND_JUDGES = 4000
-K = dict(width=128, small=64, shared=(30, 300, 1500), own=(20, 150, 700), prune=True, focus=0.5)
+_WIDE, _NARROW = 128, 64  # the network's layers, for many cases or classes and for few
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,8 @@ class SpecialistModels:
 
     def __init__(self, training: TrainingCases, embedder: Embedder | None, seed: int) -> None:
         self.training, self.embedder, self.seed = training, embedder, seed
-        self.cases, self.task, self._threads = (
-            training.planning,
-            training.planning.task,
-            torch.get_num_threads(),
-        )
+        self.cases, self.task = training.planning, training.planning.task
+        self._threads = torch.get_num_threads()
         self._folds, self._source = training.folds, training.design.source
         self._judged = self._folds.take(np.flatnonzero(self._folds.judged))
         self._estimator: Mapping[str, Any] | None = None
@@ -71,7 +68,7 @@ class SpecialistModels:
         self._specialists: dict[int, tuple[Arrays, Floats] | None] = {}
         self._members = list(MEMBERS)
         with one_thread_each():
-            self.shared = self._screening = self._fit_shared()
+            self.shared = self._fit_shared()
 
     def with_estimator(self, spec: Mapping[str, Any]) -> Self:
         """A user's estimator as the specialists. It would take too long to screen with."""
@@ -95,12 +92,12 @@ class SpecialistModels:
         # Most patterns hold few of the columns, and the others would only add zeros.
         read = np.flatnonzero(masks.any(axis=0)[self._source])
         inputs = np.hstack([judged.columns[np.ix_(rows, read)] * masks[:, self._source[read]], masks])
-        first = self._screening["weight0"][:, np.append(read, np.arange(-masks.shape[1], 0))]
+        first = self.shared["weight0"][:, np.append(read, np.arange(-masks.shape[1], 0))]
         # One fold's network screens the tuning cases too, at a quarter of the work.
         folds = Folds(
             inputs, judged.target[rows], judged.fold[rows].clip(0), judged.judged[rows], 0, judged.n_classes
         )
-        return np.exp(folds.predict(partial(network_logits, self._screening | {"weight0": first})))
+        return np.exp(folds.predict(partial(network_logits, self.shared | {"weight0": first})))
 
     def predict(self, rows: Ints, pattern: int) -> Floats:
         if pattern != OFF_MENU:
@@ -112,21 +109,6 @@ class SpecialistModels:
         return np.exp(
             self._judged.take(rows).with_columns(inputs).predict(partial(network_logits, self.shared))
         )
-
-    def focused(self, patterns: Sequence[int]) -> Self:
-        random, masks = self.random(-3), to_masks(np.array(patterns), len(self.task.sources))
-
-        def near(chance: Floats) -> Bools:
-            """One of the patterns, with about one source added or dropped."""
-            drawn = masks[(chance[..., 0] * len(masks)).astype(np.int64)]
-            size = drawn.sum(axis=-1, keepdims=True)
-            return np.asarray(
-                drawn ^ (chance[..., 1:] < 0.6 / np.where(drawn, size + 1, masks.shape[1] - size))
-            )
-
-        other = copy.copy(self)
-        other._screening = self._train_masked(self.shared, int(self._shared_steps * K["focus"]), random, near)
-        return other
 
     def prepare(self, patterns: Sequence[int]) -> None:
         new = [pattern for pattern in dict.fromkeys(patterns) if pattern not in self._specialists]
@@ -148,60 +130,40 @@ class SpecialistModels:
         for pattern, (read, rows) in usable.items():
             members = {name: own for name in self._members if (own := fitted[name, pattern])}
             self._specialists[pattern] = self._blend(pattern, read, rows, members)
-        if (
-            is_first and usable and K["prune"]
-        ):  # a member that adds nothing to the best subset is not fitted again
+        if is_first and usable:  # a member that adds nothing to the best subset is not fitted again
             stored = {name for own in self._specialists.values() if own for name in own[0]}
             self._members = [name for name in MEMBERS if f"share.{name}" in stored or name == "network"]
 
     def random(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose % 2**64])
 
-    @property
-    def _shared_steps(self) -> int:
-        return steps_for(
-            self._folds.n_learners, K["shared"][0] + 3 * len(self.task.sources), *K["shared"][1:]
-        )
-
     def _fit_shared(self) -> Arrays:
-        folds, random = self._folds, self.random(-1)
-        width = K["width"] if folds.n_learners * folds.n_classes >= 8000 else K["small"]
-        sizes = [folds.columns.shape[1] + len(self.task.sources), width, width, folds.n_classes]
+        """One network for all patterns, which learns from cases under random masks."""
+        task, folds, random, count = self.task, self._folds, self.random(-1), len(self.task.sources)
+        width = _WIDE if folds.n_learners * folds.n_classes >= 8000 else _NARROW
+        sizes = [folds.columns.shape[1] + count, width, width, folds.n_classes]
         start = new_networks(sizes, folds.n_folds, random)
         # Plans end on small patterns, so those are drawn most.
-        return self._train_masked(
-            start, self._shared_steps, random, lambda u: u[..., 1:] < 0.08 + u[..., :1] ** 1.5
-        )
-
-    def _train_masked(
-        self, start: Arrays, steps: int, random: np.random.Generator, kept: Callable[[Floats], Bools]
-    ) -> Arrays:
-        """`kept` makes masks (..., M) from uniform draws (..., 1 + M)."""
-        task, count = self.task, len(self.task.sources)
+        draws = random.random((8192, 1 + count))
+        kept = draws[:, 1:] < 0.08 + draws[:, :1] ** 1.5
         needs = to_masks(np.array([task.with_prerequisites(1 << i) for i in range(count)]), count)
-        masks = kept(random.random((8192, 1 + count))) @ needs.astype(np.float32) > 0
-        masks |= to_masks(task.mandatory_pattern, count)
-        padded, source = (
-            np.hstack([self._folds.columns, self.training.present]),
-            np.append(self._source, range(count)),
-        )
-        wide = masks[:, source]
+        masks = (kept @ needs.astype(np.float32) > 0) | to_masks(task.mandatory_pattern, count)
+        inputs = np.hstack([folds.columns, self.training.present])
+        input_masks = masks[:, np.append(self._source, range(count))]
 
         def masked(rows: Ints) -> Floats:
-            batch = padded.take(rows, axis=0)
-            return np.multiply(
-                batch, wide.take(random.integers(len(wide), size=rows.shape), axis=0), out=batch
-            )
+            batch = inputs.take(rows, axis=0)
+            batch *= input_masks.take(random.integers(len(input_masks), size=rows.shape), axis=0)
+            return batch
 
-        return train_networks(start, self._folds, steps, 5e-3, random, masked)
+        steps = steps_for(folds.n_learners, epochs=30 + 3 * count, least=300, most=1500)
+        return train_networks(start, folds, steps, 5e-3, random, masked)
 
     def _cases_at(self, pattern: int) -> tuple[Ints, Ints] | None:
         """The pattern's columns, and the rows that have all of it. None if those are too few to learn from."""
         mask = to_masks(pattern, len(self.task.sources))
-        read, rows = (
-            np.flatnonzero(mask[self._source]),
-            np.flatnonzero(self.training.present[:, mask].all(axis=1)),
-        )
+        read = np.flatnonzero(mask[self._source])
+        rows = np.flatnonzero(self.training.present[:, mask].all(axis=1))
         folds = self._folds.with_columns(self.training.present).take(rows)
         fewest = min(len(folds.learners(fold)) for fold in range(folds.n_folds))
         enough = fewest >= _FEWEST_LEARNERS and folds.judged.sum() >= _FEWEST_JUDGES
@@ -209,21 +171,18 @@ class SpecialistModels:
 
     def _fit_member(self, name: str, pattern: int, read: Ints, rows: Ints) -> tuple[Arrays, Floats] | None:
         """The stored member, and its log-probabilities for the planning cases."""
-        folds, random = (
-            self._folds.with_columns(self._folds.columns[:, read]).take(rows),
-            self.random(pattern),
-        )
+        folds = self._folds.with_columns(self._folds.columns[:, read]).take(rows)
+        random = self.random(pattern)
         if name == "network":  # the shared one, with the mask folded into its bias, and trained on
             first, mask = self.shared["weight0"], to_masks(pattern, len(self.task.sources))
             of_mask = first[:, -len(mask) :][:, mask].sum(axis=1, keepdims=True)
             start = self.shared | {"weight0": first[:, read], "bias0": self.shared["bias0"] + of_mask}
-            member = train_networks(start, folds, steps_for(folds.n_learners, *K["own"]), 3e-3, random)
+            steps = steps_for(folds.n_learners, epochs=20, least=150, most=700)
+            member = train_networks(start, folds, steps, 3e-3, random)
+        elif name == "linear":
+            member = fit_linear(folds)
         else:
-            member = (
-                fit_linear(folds)
-                if name == "linear"
-                else fit_boosting(folds, int(random.integers(2**31))) or {}
-            )
+            member = fit_boosting(folds, int(random.integers(2**31))) or {}
         judged = self._judged.with_columns(self._judged.columns[:, read])
         return (member, judged.predict(member_logits(name, member))) if member else None
 
@@ -243,8 +202,7 @@ class SpecialistModels:
             share={name: np.array(share, dtype=np.float32) for name, share in shares.items()},
             **{name: members[name][0] for name in shares if name in members},
         )
-        probabilities = blended(shares, predicted.__getitem__)
-        return {"columns": read} | stored, alike_for_ties(self._judged.columns[:, read], probabilities)
+        return {"columns": read} | stored, blended(shares, predicted.__getitem__)
 
     def _fit_estimator(self, pattern: int, read: Ints, rows: Ints) -> tuple[Arrays, Floats]:
         assert self._estimator is not None

@@ -8,7 +8,6 @@ import numpy as np
 from routecert.arrays import Bools, Floats, Ints, log_softmax, rows_by_value
 
 HELD_OUT = -1  # the fold of a case that no model learns from
-LARGE_TIE = 20  # from here, a case's own outcome barely moves the mean of its group
 ALL_FOLDS = slice(None)
 # Logits (models, n, C) of some cases (n, D), by the models of some folds.
 FoldLogits = Callable[[Floats, slice], Floats]
@@ -62,19 +61,6 @@ class Folds:
 def pooled(logits: Floats) -> Floats:
     """Turn (models, n, C) into log-probabilities (n, C)."""
     return log_softmax(logits.mean(axis=0))
-
-
-def alike_for_ties(columns: Floats, probabilities: Floats) -> Floats:
-    """Give each large group of identical cases its mean prediction.
-
-    In service they share one confidence, so a cutoff answers all or none. Their folds' models would part them.
-    """
-    key = (columns * np.random.default_rng(0).random(columns.shape[1])).sum(axis=1)
-    _, group, sizes = np.unique(key, return_inverse=True, return_counts=True)
-    alike = probabilities.copy()
-    for rows in (group == large for large in np.flatnonzero(sizes >= max(LARGE_TIE, len(key) / 200))):
-        alike[rows] = probabilities[rows].mean(axis=0)
-    return alike
 
 
 def spaced(rows: Ints, most: int) -> Ints:
