@@ -2,7 +2,7 @@
 
     python benchmarks/ablation.py DATA WORK [--sets letter adult] [--splits 20 21]
 
-DATA and WORK are as for suite.py. Three generated sets, in which cases need different sources, join its tables.
+DATA and WORK are as for suite.py. Three generated sets join its tables, to try plans that branch.
 All forms of the planner share one split's models and resplits. A rule of the solver is left out where the
 deployed models judge menus, and stays in screening.
 """

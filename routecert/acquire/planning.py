@@ -41,7 +41,7 @@ class Planned:
 
 
 class FixedModels:
-    """The planner's `PatternModels` for a predictor that has never seen the tuning cases. Nothing is fitted."""
+    """The planner's `PatternModels` for a predictor that has never seen the tuning cases. It fits none."""
 
     def __init__(self, predictor: Predictor, tuning: TuningCases) -> None:
         known, self._predictor = tuning.cases, predictor
@@ -95,7 +95,7 @@ def _simulated(plan: Plan, table: PredictionTable, cases: EncodedCases) -> Route
         available=planning.available[table.rows],
         route=np.pad((terminal & ~table.start)[:, None], ((0, 0), (0, len(table.task.sources) - 1))),
         terminal=terminal,
-        cost=plan.solution.routes.paid,
+        cost=plan.solution.routes.paid.astype(np.float64),
         probabilities=scores.astype(np.float64),
         residual_size=np.full(len(own), len(table.task.classes)),
         reference=own.reference,

@@ -39,8 +39,8 @@ def training_cases(
     n_tuning = np.count_nonzero(is_tuning[known])
     if len(known) - n_tuning < N_FOLDS or not n_tuning:
         raise InputError(
-            f"{len(known) - n_tuning} training and {n_tuning} tuning cases have a target, which is too few to "
-            "plan on. Supply more, or change certification.target."
+            f"{len(known) - n_tuning} training and {n_tuning} tuning cases have a target, which is too few "
+            "to plan on. Supply more, or change certification.target."
         )
     fold = np.full(len(cases), HELD_OUT)
     fold[learns] = _folds(cases.unit[learns], random)
@@ -57,9 +57,8 @@ def training_cases(
     )
     folds = Folds(columns, target, fold, judged, N_FOLDS, len(task.classes)).take(known)
     embeddings = cases.embeddings[known] if uses_reference else None
-    return TrainingCases(design, folds, features[known], present[known], embeddings, planning), cases.take(
-        rows
-    )
+    training = TrainingCases(design, folds, features[known], present[known], embeddings, planning)
+    return training, cases.take(rows)
 
 
 def _folds(units: NDArray[np.str_], random: np.random.Generator) -> Ints:

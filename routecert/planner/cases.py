@@ -1,4 +1,4 @@
-"""All that the planner knows of cases and models: predictions for cases that the models did not learn from."""
+"""All that the planner knows of models: their predictions for cases that they did not learn from."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -70,8 +70,8 @@ class CertificateForecast:
         return replace(self, options=options)
 
     def levels(self, sizes: Floats, routes: SimulatedRoutes, cells: "Cells") -> tuple[Floats, float]:
-        """The share of δ of cells with these numbers of calibration answers, and that of each cap on misses."""
-        options, n_cells = self.options, max(np.count_nonzero(sizes), 1)
+        """The levels of cells with these numbers of calibration answers, and that of each cap on misses."""
+        options, n_cells = self.options, max(int(np.count_nonzero(sizes)), 1)
         delta, n_caps = options.spendable(options.delta), len(options.miss_cap)
         if not options.is_simultaneous:
             return np.full(len(sizes), delta), delta

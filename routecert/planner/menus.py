@@ -52,7 +52,9 @@ class Plan:
         for index, (node, cells) in enumerate(zip(self.graph.nodes, self.class_cells, strict=True)):
             rules[int(patterns[index])] = Rule(
                 node.at.error_line,
-                *(own.astype(np.float32) for own in (prices.gain[cells], prices.error[cells], prices.miss)),
+                gain=prices.gain[cells].astype(np.float32),
+                error_price=prices.error[cells].astype(np.float32),
+                miss_price=prices.miss.astype(np.float32),
                 moves=patterns[list(node.onward)],
                 value_coefficients=self.solution.parameters[index].astype(np.float32),
                 features=node.at.state[0] if node.onward and self.menu.adaptive else None,

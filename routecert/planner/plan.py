@@ -70,7 +70,7 @@ class Rule:
     def value_of_stopping(self, probabilities: Floats) -> Floats:
         """Return max(value of answering, 0) for each case."""
         emitted = probabilities.argmax(axis=1)
-        return np.maximum(self.gain[emitted] - self._expected_penalty(probabilities, emitted), 0)
+        return np.asarray(self.gain[emitted] - self._expected_penalty(probabilities, emitted)).clip(0)
 
     def scores(self, probabilities: Floats) -> Floats:
         """What the certificate's cutoffs apply to: the probabilities, unless misses are capped."""

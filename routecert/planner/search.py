@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import accumulate
 
 import numpy as np
 
@@ -36,8 +35,8 @@ class Search:
 
     def run(self, max_cost: float | None, min_answered: float | None, *, adaptive: bool) -> Plan:
         if max_cost is not None:
-            aim = MostAnswers(max_cost, self.full_cost)
-            return self._choose(aim, aim, adaptive, [])
+            within = MostAnswers(max_cost, self.full_cost)
+            return self._choose(within, within, adaptive, [])
         screened_reach, most = self._most_answers(adaptive)
         # Few cases cannot tell a small loss from none.
         nearly = most.answered - max(NEARLY, 0.5 / math.sqrt(len(self.final.table)))
@@ -170,8 +169,10 @@ class Search:
 
 def _finalists(ranked: list[Plan]) -> list[Plan]:
     """The best two, and more while they need few models. Missing sources give a subset several patterns."""
-    needed = accumulate((set(plan.menu.patterns) for plan in ranked), set.union)
-    return ranked[:FIXED_FINALISTS][: max(2, sum(len(own) <= FIXED_FINALISTS for own in needed))]
+    chosen = ranked[:FIXED_FINALISTS]
+    while len(chosen) > 2 and len({p for plan in chosen for p in plan.menu.patterns}) > FIXED_FINALISTS:
+        chosen.pop()
+    return chosen
 
 
 def _score(plan: Plan, aim: Aim) -> float:

@@ -1,4 +1,4 @@
-"""The best moves through a graph of patterns: backward induction, under prices that meet the caps and the aim.
+"""The best moves through a graph of patterns, by backward induction under prices for the caps and the aim.
 
 An answer earns a gain and pays for its chance of error, and a purchase pays for its cost. Each of those
 prices is the Lagrange multiplier of one limit.
@@ -43,7 +43,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Prices:
-    """In answers. `gain` and `error` go by cell, and end with an entry for `NO_CELL`. `miss` goes by class."""
+    """In answers. `gain` and `error` go by cell, with a last entry for `NO_CELL`. `miss` goes by class."""
 
     gain: Floats
     error: Floats
@@ -75,7 +75,8 @@ class Graph:
         """Choose every move, from the last node back. Return the nodes' parameters, and where cases end."""
         n, shape = len(self.first), (len(self.nodes), len(self.first))
         value, gain, penalty = np.empty((3, *shape), dtype=np.float32)
-        end, parameters = np.empty(shape, dtype=np.int64), [np.empty((0, 0))] * len(self.nodes)
+        end = np.empty(shape, dtype=np.int64)
+        parameters: list[Floats] = [np.empty((0, 0))] * len(self.nodes)
         for index, node in reversed(list(enumerate(self.nodes))):
             gain[index], penalty[index] = prices.gain[node.cell], prices.error[node.cell] * node.at.error
             if capped:
@@ -174,7 +175,7 @@ def _meet_aim(
 def _evaluate(graph: Graph, forecast: CertificateForecast, prices: Prices) -> tuple[Solution, Floats, Floats]:
     """The solution at these prices, and for each cell its answers and those that one more error loses."""
     parameters, routes = graph.follow(prices, list(forecast.miss_caps))
-    count = np.bincount(routes.cell + 1, routes.answers, len(prices.gain))[1:]
+    count = np.bincount(routes.cell + 1, routes.answers, len(prices.gain))[1:].astype(np.float64)
     levels = forecast.levels(count * forecast.n_calibration / len(graph.first), routes, graph.cells)
     answered, lost = forecast.answered(routes, graph.cells, *levels, graph.label)
     return Solution(prices, parameters, routes, answered, float(routes.paid.mean())), count, lost

@@ -68,7 +68,8 @@ class Design:
         cls, task: Task, widths: Ints, embedded: Collection[int], features: Floats, present: Bools
     ) -> Self:
         """From training cases with masks (n, M). Only the `embedded` sources' embeddings become columns."""
-        numbers, scales, fills, coded, codes, gapped = [], [], [], [], [], []
+        numbers, coded, gapped = list[int](), list[int](), list[int]()
+        scales, fills, codes = list[tuple[float, float, float]](), list[bool](), list[float]()
         for index, (source, end) in enumerate(zip(task.sources, widths.sum(axis=0).cumsum(), strict=True)):
             form, first_value = source.format, end - widths[1, index]
             first = first_value - widths[0, index] * (index in embedded)
@@ -112,7 +113,7 @@ class Design:
         return columns
 
     def names(self, task: Task) -> Sequence[str]:
-        """A table's own names, `column=category`, `column_blank` or `source_3`. Boosting libraries take all."""
+        """A table's own names, `column=category`, `column_blank` or `source_3`, in safe characters."""
         ends, n_numbers, names = self.widths.sum(axis=0).cumsum(), self.scales.shape[1], dict[str, None]()
         for column, (place, index) in enumerate(zip(self.read.tolist(), self.source.tolist(), strict=True)):
             source, value = task.sources[index], place - ends[index] + self.widths[1, index]

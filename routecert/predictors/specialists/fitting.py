@@ -90,7 +90,7 @@ class SpecialistModels:
     def screen(self, rows: Ints, observed: Ints) -> Floats:
         masks, judged = to_masks(observed, len(self.task.sources)), self._judged
         # Most patterns hold few of the columns, and the others would only add zeros.
-        read = np.flatnonzero(masks.any(axis=0)[self._source])
+        read = np.flatnonzero(np.take(masks.any(axis=0), self._source))
         inputs = np.hstack([judged.columns[np.ix_(rows, read)] * masks[:, self._source[read]], masks])
         first = self.shared["weight0"][:, np.append(read, np.arange(-masks.shape[1], 0))]
         # One fold's network screens the tuning cases too, at a quarter of the work.
@@ -128,7 +128,7 @@ class SpecialistModels:
             )
         is_first = not any(self._specialists.values())
         for pattern, (read, rows) in usable.items():
-            members = {name: own for name in self._members if (own := fitted[name, pattern])}
+            members = {name: member for name in self._members if (member := fitted[name, pattern])}
             self._specialists[pattern] = self._blend(pattern, read, rows, members)
         if is_first and usable:  # a member that adds nothing to the best subset is not fitted again
             stored = {name for own in self._specialists.values() if own for name in own[0]}
@@ -160,11 +160,11 @@ class SpecialistModels:
         return train_networks(start, folds, steps, 5e-3, random, masked)
 
     def _cases_at(self, pattern: int) -> tuple[Ints, Ints] | None:
-        """The pattern's columns, and the rows that have all of it. None if those are too few to learn from."""
+        """The pattern's columns, and the rows that have all of it, unless those are too few."""
         mask = to_masks(pattern, len(self.task.sources))
         read = np.flatnonzero(mask[self._source])
         rows = np.flatnonzero(self.training.present[:, mask].all(axis=1))
-        folds = self._folds.with_columns(self.training.present).take(rows)
+        folds = self._folds.with_columns(self._folds.columns[:, :0]).take(rows)
         fewest = min(len(folds.learners(fold)) for fold in range(folds.n_folds))
         enough = fewest >= _FEWEST_LEARNERS and folds.judged.sum() >= _FEWEST_JUDGES
         return (read, rows) if len(read) and enough else None

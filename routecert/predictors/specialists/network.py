@@ -1,6 +1,6 @@
 """Training small ReLU networks, one per fold, side by side in batched products.
 
-They are so small that autograd's bookkeeping would take longer than the arithmetic, so the gradient is written out.
+The gradient is written out, as at this size autograd's bookkeeping takes longer than the arithmetic.
 """
 
 import math
@@ -97,15 +97,16 @@ def train_networks(
     inputs: Callable[[Ints], Floats] | None = None,
 ) -> Arrays:
     """Keep the weights of the lowest out-of-fold loss. `inputs` makes a batch from any array of rows."""
-    inputs, judged = inputs or partial(folds.columns.take, axis=0), folds.judges(_JUDGES)
-    judges, learner = folds.take(judged).with_columns(inputs(judged)), Learner(start)
+    batch_of: Callable[[Ints], Floats] = inputs or (lambda rows: folds.columns.take(rows, axis=0))
+    judged = folds.judges(_JUDGES)
+    judges, learner = folds.take(judged).with_columns(batch_of(judged)), Learner(start)
     drawn = np.stack([random.choice(folds.learners(k), (steps, BATCH)) for k in range(folds.n_folds)], axis=1)
     kept = random.random((_DROPOUT_MASKS, BATCH, start["bias0"].shape[2])) >= _DROPOUT
     dropout = (kept / (1 - _DROPOUT)).astype(np.float32)
     best, lowest = dict(start), judges.loss(partial(network_logits, start))
     for step, rows in enumerate(drawn):
         slope_of = partial(cross_entropy_slope, folds.target[rows])
-        learner.backpropagate(inputs(rows), slope_of, dropout[step % (_DROPOUT_MASKS - 1) :])
+        learner.backpropagate(batch_of(rows), slope_of, dropout[step % (_DROPOUT_MASKS - 1) :])
         learner.step(rate * min((step + 1) / (0.05 * steps), (1 + math.cos(math.pi * step / steps)) / 2))
         is_check = (steps - 1 - step) % -(-steps // _CHECKS) == 0
         if is_check and (loss := judges.loss(partial(network_logits, learner.weights))) < lowest:

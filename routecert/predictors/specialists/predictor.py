@@ -18,7 +18,8 @@ class Specialists(Predictor):
 
     def __init__(self, task: Task, stored: Stored, embedder: Embedder | None) -> None:
         self.design, self.shared = Design(**group_of(stored, "design")), group_of(stored, "shared")
-        super().__init__(task, *self.design.widths.tolist(), embedder)
+        embedding_widths, value_widths = self.design.widths.tolist()
+        super().__init__(task, embedding_widths, value_widths, embedder)
         self.stored = {name: array for name, array in stored.items() if name.startswith(STORED_GROUPS)}
         self._source = self.design.source
         self._specialists: dict[int, tuple[Ints, Blend | Estimator]] = {}

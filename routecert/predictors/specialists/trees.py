@@ -1,8 +1,8 @@
 """Running stored trees with NumPy, by the bit vectors of QuickScorer (Lucchese et al., 2015).
 
-Each split rules out the leaves on the side that a case does not take, which leaves one in each tree. The splits
-on one column together rule out a set that depends only on the value's rank among their thresholds. So a case
-needs one row of a table for each column, and no tree is walked.
+Each split rules out the leaves on the side that a case does not take, which leaves one in each tree. The
+splits on one column together rule out a set that depends only on the value's rank among their thresholds.
+So a case needs one row of a table for each column, and no tree is walked.
 """
 
 from collections.abc import Mapping
