@@ -41,6 +41,7 @@ def without_lost_answers(*given, answered=forecast.CertificateForecast.answered)
 SEARCH_RULES = {
     "Branches for kinds of doubtful case": patch.object(search.Ranker, "branches", lambda *_: ()),
     "Screening's caps raised": patch.object(search.Search, "_raise_screening_caps", lambda *_: None),
+    "Forests screen where they are far better": patch.object(search, "WORTH_THE_WAIT", 0),
     "Four fixed subsets judged, in place of two": patch.object(search, "FIXED_FINALISTS", 2),
     "Training cases guide the test": patch.object(planning, "_simulated", lambda *_: None),
 }
@@ -63,6 +64,8 @@ class Trial:
         self.router = Router(self.pipeline.data, None, self.pipeline.policy)
         tuning = self.router.tuning_cases(self.pipeline.certification)
         self.router.tuning_cases = lambda *_: tuning
+        slower = tuning.specialists().with_slower_screening()
+        tuning.specialists().with_slower_screening = lambda: slower
         self.kept, self.results, self.solver_rule = {}, {}, None
 
     def without(self, rule: str | None) -> list[float]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -59,6 +59,9 @@ class FixedModels:
 
     def columns(self, rows: Ints, observed: Ints) -> Floats:
         return np.nan_to_num(self._predictor.columns(self._features[rows], observed), posinf=0, neginf=0)
+
+    def with_slower_screening(self) -> Self:
+        return self
 
     def prepare(self, patterns: Sequence[int]) -> None:
         """Every pattern can be predicted already."""

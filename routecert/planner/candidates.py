@@ -29,7 +29,9 @@ class Ranker:
         if pattern not in self._losses:
             probabilities = self._probabilities(pattern)
             of_target = probabilities[np.arange(len(self.rows)), self.models.cases.target[self.rows]]
-            self._losses[pattern] = float(np.nanmean(np.square(probabilities).sum(axis=1) - 2 * of_target))
+            self._losses[pattern] = (
+                float(np.nanmean(np.square(probabilities).sum(axis=1) - 2 * of_target)) + 1
+            )
         return self._losses[pattern]
 
     def forward(self, pattern: int, most: float = np.inf) -> Iterator[int]:
@@ -47,8 +49,7 @@ class Ranker:
 
     def best_within(self, most: float, seeds: Iterable[int]) -> list[int]:
         """The best subsets of at most this cost that swapping sources finds, the best first."""
-        first = self.task.mandatory_pattern
-        tried = {first, *self.forward(first, most), *(seed for seed in seeds if self._fits(seed, most))}
+        tried = {self.task.mandatory_pattern, *(seed for seed in seeds if self._fits(seed, most))}
         best = None
         while best != (best := min(sorted(tried), key=self.loss)):
             weakest = sorted(self._smaller(best), key=self.loss)[:MAX_MENU]

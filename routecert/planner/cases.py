@@ -47,6 +47,10 @@ class PatternModels(Protocol):
         """From a model that is quick enough to rank hundreds of patterns."""
         ...
 
+    def with_slower_screening(self) -> "PatternModels":
+        """The same, with a screening model that may be more accurate and can rank some dozens of patterns."""
+        ...
+
     def prepare(self, patterns: Sequence[int]) -> None:
         """Fit whatever `predict` will need at these patterns, side by side."""
         ...

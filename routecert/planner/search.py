@@ -20,6 +20,7 @@ SCREENED_CASES, FINAL_CASES = 2500, 12_000
 SCREENING_ROUNDS, FINAL_ROUNDS = 12, 24
 FIXED_FINALISTS = 4  # subsets that get models of their own, as screening misranks close rivals
 SHORTLIST = 8  # menus whose patterns stay candidates as a menu grows
+WORTH_THE_WAIT = 0.9  # of the quick screening model's loss, for the slower one
 ENOUGH_ALONE = 1000  # tuning cases, to plan on them alone
 
 
@@ -30,7 +31,7 @@ class Search:
         rows = np.random.default_rng(0).permutation(self._like_calibration())
         self.final = MenuSolver(PredictionTable(models, rows[::-1][:FINAL_CASES], budget, screening=False))
         self.screening = MenuSolver(PredictionTable(models, rows[:SCREENED_CASES], budget, screening=True))
-        self.ranker = Ranker(models, rows)
+        self.ranker = self._quick_ranker = Ranker(models, rows)
         self._screening_forecast = forecast
 
     def run(self, max_cost: float | None, min_answered: float | None, *, adaptive: bool) -> Plan:
@@ -48,7 +49,7 @@ class Search:
     @cached_property
     def chain(self) -> list[int]:
         """The patterns of forward selection."""
-        return [self.task.mandatory_pattern, *self.ranker.forward(self.task.mandatory_pattern)]
+        return [self.task.mandatory_pattern, *self._quick_ranker.forward(self.task.mandatory_pattern)]
 
     def fixed(self, pattern: int) -> Menu:
         return Menu(self.ranker.parts(pattern), adaptive=False)
@@ -109,18 +110,32 @@ class Search:
         listed = [task.parse_pattern(name) for name in cell_rule.listed()] if cell_rule.is_pattern else []
         if found := listed or self.ranker.every_pattern():
             return [pattern for pattern in found if task.with_prerequisites(pattern) == pattern] or self.chain
-        seeds = [*self.chain, *self.ranker.backward(task.full_pattern)]
+        seeds = [*self.chain, *self._quick_ranker.backward(task.full_pattern)]
         if isinstance(aim, MostAnswers):
             most = aim.max_cost
         else:
             most = self.screened(map(self.fixed, seeds), aim)[0].cost
         most = min(most, math.inf if self.budget is None else self.budget)
-        best, *others = self.ranker.best_within(most, seeds)
+        quick = self._quick_ranker
+        best, *others = quick.best_within(most, [*seeds, *quick.forward(task.mandatory_pattern, most)])
+        if self._screen_slowly_if_better(best):
+            best, *others = self.ranker.best_within(most, [best, *others[: 2 * FIXED_FINALISTS]])
         below, above = list(self.ranker.backward(best)), list(self.ranker.forward(best))
         bases = [base for base in (best, *below[:2]) if base]
-        branches = [pattern for base in bases for pattern in self.ranker.branches(base)]
+        branches = [pattern for base in bases for pattern in quick.branches(base)]
         rivals = others[: 2 * FIXED_FINALISTS]
         return list(dict.fromkeys([best, *rivals, *_thinned(below), *_thinned(above), *branches]))
+
+    def _screen_slowly_if_better(self, pattern: int) -> bool:
+        """Change to the slower screening model where it is far more accurate at this pattern."""
+        models, rows = self.models.with_slower_screening(), self.screening.table.rows
+        ranker = Ranker(models, rows)
+        if self.ranker is self._quick_ranker and ranker.loss(pattern) < WORTH_THE_WAIT * self.ranker.loss(
+            pattern
+        ):
+            self.ranker = ranker
+            self.screening = MenuSolver(PredictionTable(models, rows, self.budget, screening=True))
+        return self.ranker is not self._quick_ranker
 
     def _grow(self, subsets: Sequence[int], fixed: Plan, aim: Aim) -> list[Plan]:
         """Ever longer menus, from the best nested pair."""

@@ -19,6 +19,7 @@ from routecert.predictors.specialists.blending import blend_shares
 from routecert.predictors.specialists.boosting import fit_boosting
 from routecert.predictors.specialists.design import Design
 from routecert.predictors.specialists.folds import Folds, spaced
+from routecert.predictors.specialists.forest import forest_probabilities
 from routecert.predictors.specialists.linear import fit_linear
 from routecert.predictors.specialists.members import (
     MEMBERS,
@@ -33,6 +34,7 @@ from routecert.threads import one_thread_each
 _FEWEST_LEARNERS = 40  # for a specialist; a rarer pattern keeps the shared network
 _FEWEST_JUDGES = 20
 _BLEND_JUDGES = 4000
+_FOREST_SHARE = 0.75  # the network's part smooths the few trees' coarse probabilities
 _WIDE, _NARROW = 128, 64  # the network's layers, for many cases or classes and for few
 
 
@@ -66,7 +68,7 @@ class SpecialistModels:
         self._estimator: Mapping[str, Any] | None = None
         # By pattern: the stored specialist, and its probabilities for the planning cases.
         self._specialists: dict[int, tuple[Arrays, Floats] | None] = {}
-        self._members = list(MEMBERS)
+        self._members, self._screens_with_forests = list(MEMBERS), False
         with one_thread_each():
             self.shared = self._fit_shared()
 
@@ -74,6 +76,12 @@ class SpecialistModels:
         """A user's estimator as the specialists. It would take too long to screen with."""
         other = copy.copy(self)
         other._estimator, other._specialists = spec, {}
+        return other
+
+    def with_slower_screening(self) -> Self:
+        """One network underfits where features matter mostly together, and then misranks the patterns."""
+        other = copy.copy(self)
+        other._screens_with_forests = True
         return other
 
     def to_arrays(self, patterns: Sequence[int]) -> Arrays:
@@ -88,6 +96,20 @@ class SpecialistModels:
         )
 
     def screen(self, rows: Ints, observed: Ints) -> Floats:
+        probabilities, pattern = self._screen_by_network(rows, observed), int(np.bitwise_or.reduce(observed))
+        read = np.flatnonzero(to_masks(pattern, len(self.task.sources))[self._source])
+        if self._screens_with_forests and len(read):
+            whole = observed == pattern
+            training, cases = (
+                own.with_columns(own.columns[:, read])
+                for own in (self._folds, self._judged.take(rows[whole]))
+            )
+            probabilities[whole] += _FOREST_SHARE * (
+                forest_probabilities(training, cases) - probabilities[whole]
+            )
+        return probabilities
+
+    def _screen_by_network(self, rows: Ints, observed: Ints) -> Floats:
         masks, judged = to_masks(observed, len(self.task.sources)), self._judged
         # Most patterns hold few of the columns, and the others would only add zeros.
         read = np.flatnonzero(np.take(masks.any(axis=0), self._source))
