@@ -1,6 +1,6 @@
 """`fit` with its defaults against the best fixed subset, on twenty tables.
 
-    python benchmarks/suite.py DATA WORK [--sets letter adult] [--splits 10 11 12] [--jobs 2]
+    python benchmarks/suite.py DATA WORK [--sets letter adult] [--splits 11 12] [--jobs 2]
 
 DATA holds tables/, thyroid/ and activities/, and tables.py says what else to install.
 Runs and their figures are kept in WORK, so a stopped benchmark goes on where it was.
@@ -90,7 +90,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--sets", nargs="+", choices=MEAN_COSTS, default=list(MEAN_COSTS))
-    parser.add_argument("--splits", nargs="+", type=int, default=[10, 11, 12])
+    parser.add_argument("--splits", nargs="+", type=int, default=[11, 12])
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, each with one thread")
     options = parser.parse_args()
     data, work = options.data.absolute(), options.work.absolute()
