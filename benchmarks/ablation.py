@@ -42,6 +42,7 @@ SEARCH_RULES = {
     "Branches for kinds of doubtful case": patch.object(search.Ranker, "branches", lambda *_: ()),
     "Screening's caps raised": patch.object(search.Search, "_raise_screening_caps", lambda *_: None),
     "Forests screen where they are far better": patch.object(search, "WORTH_THE_WAIT", 0),
+    "A first pattern that only declines": patch.object(search, "GIVING_UP", [False]),
     "Four fixed subsets judged, in place of two": patch.object(search, "FIXED_FINALISTS", 2),
     "Training cases guide the test": patch.object(planning, "_simulated", lambda *_: None),
 }

@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -139,9 +140,9 @@ def growth(other: Path, data: Path, work: Path) -> None:
         print(f"Ten times the {name}: {time:.1f} times the time, and {memory:.1f} the memory.", flush=True)
 
 
-def suite(other: Path, data: Path, work: Path) -> None:
+def suite(other: Path, data: Path, work: Path, names: list[str]) -> None:
     ratios = []
-    for name in MEAN_COSTS:
+    for name in names:
         write_table(name, data, work / "tables")
         given = fit_arguments(name, data, work / "tables")
         ratios.append(compare(f"`fit` on `{name}`", other, lambda own, given=given: fit(given, own)))
@@ -156,7 +157,11 @@ def main() -> None:
     for name in ("other", "data", "work"):
         parser.add_argument(name, type=lambda text: Path(text).absolute())
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument(
+        "--sets", nargs="+", choices=MEAN_COSTS, default=list(MEAN_COSTS), help="of the suite"
+    )
     options = parser.parse_args()
+    parts["suite"] = partial(suite, names=options.sets)
     print("| CPU seconds | The other | This one | Times as fast |\n|---|---|---|---|")
     for name in options.parts:
         parts[name](options.other, options.data, options.work)

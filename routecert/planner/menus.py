@@ -20,13 +20,20 @@ TIE_BREAK = 0.03  # in answers
 
 @dataclass(frozen=True)
 class Menu:
-    """Terminal patterns, in ascending order. Unless it is `adaptive`, a case buys the largest that it can."""
+    """Terminal patterns, in ascending order.
+
+    Attributes:
+        adaptive: Otherwise each case buys the largest pattern that it can, whatever it sees.
+        only_declines_at_first: The first pattern is there to give up cheaply. Prices alone cannot find this,
+            as they do not see that a second cell costs δ, and easy cases that would offset errors later.
+    """
 
     patterns: tuple[int, ...]
     adaptive: bool = True
+    only_declines_at_first: bool = False
 
     def plus(self, *patterns: int) -> "Menu":
-        return Menu(tuple(sorted({*self.patterns, *patterns} - {0})))
+        return Menu(tuple(sorted({*self.patterns, *patterns} - {0})), True, self.only_declines_at_first)
 
 
 @dataclass(frozen=True)
@@ -82,8 +89,9 @@ class MenuSolver:
 
     def solve(self, menu: Menu, forecast: CertificateForecast, aim: Aim, rounds: int) -> Plan:
         table, cells, patterns = self.table, Cells(forecast), [OFF_MENU, *menu.patterns]
-        class_cells = [np.full(len(table.task.classes), NO_CELL)]
-        class_cells += [cells.by_class(self._commonest_start, pattern) for pattern in menu.patterns]
+        n_declining = 1 + menu.only_declines_at_first
+        class_cells = [np.full(len(table.task.classes), NO_CELL)] * n_declining
+        class_cells += [cells.by_class(self._commonest_start, pattern) for pattern in patterns[n_declining:]]
         nodes = [self._node(menu, here, own) for here, own in zip(patterns, class_cells, strict=True)]
         first = np.zeros(len(table), dtype=np.int64)
         for index, pattern in enumerate(menu.patterns, 1):

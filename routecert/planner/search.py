@@ -20,6 +20,7 @@ SCREENED_CASES, FINAL_CASES = 2500, 12_000
 SCREENING_ROUNDS, FINAL_ROUNDS = 12, 24
 FIXED_FINALISTS = 4  # subsets that get models of their own, as screening misranks close rivals
 SHORTLIST = 8  # menus whose patterns stay candidates as a menu grows
+GIVING_UP = (False, True)  # whether a menu's first pattern only declines
 WORTH_THE_WAIT = 0.9  # of the quick screening model's loss, for the slower one
 ENOUGH_ALONE = 1000  # tuning cases, to plan on them alone
 
@@ -154,9 +155,10 @@ class Search:
 
         most = aim.max_cost if isinstance(aim, MostAnswers) else fixed.cost
         menus = [
-            Menu((first, second))
+            Menu((first, second), only_declines_at_first=gives_up)
             for first in efficient([pattern for pattern in patterns if paid[pattern] < most])
             for second in efficient([pattern for pattern in patterns if pattern & first == first != pattern])
+            for gives_up in GIVING_UP
         ]
         menus += [fixed.menu.plus(pattern) for pattern in patterns]
         grown: list[Plan] = []
