@@ -9,10 +9,8 @@ from routecert.arrays import Bools, Floats, Ints, rows_by_value
 from routecert.planner.aims import Aim
 from routecert.planner.cases import PatternPredictions
 from routecert.planner.forecast import NO_CELL, Cells, CertificateForecast
-from routecert.planner.regression import ValueRegression
 from routecert.planner.solve import Chooser, Graph, Node, Solution, solve_plan
-from routecert.planner.state import FEW_CLASSES, confidence_ramps
-from routecert.planner.state_fitting import fit_knots
+from routecert.planner.state import FEW_CLASSES
 
 _NEVER = 2.0  # a cutoff that no confidence reaches
 _BINS = 100
@@ -71,10 +69,6 @@ def _always(may_buy: Bools, n_bands: int) -> Chooser:
 
 def _band(step: PatternPredictions, may_buy: Bools, n_bands: int) -> Chooser:
     known, confidence = step.probabilities[step.fitted_rows], step.probabilities.max(axis=1)
-    ramps = confidence_ramps(fit_knots(known), step.probabilities)
-    # Scaled up, as these few features need far less shrinking than a plan's many.
-    features = np.hstack([np.ones((len(ramps), 1)), 8 * (ramps - ramps[step.fitted_rows].mean(axis=0))])
-    regression = ValueRegression(features.round(4).astype(np.float32), may_buy)
     # Just off a round number, so that rounding cannot move a tied confidence across an edge.
     inner = (
         np.quantile(known.max(axis=1), np.linspace(0, 1, _BINS + 1)[1:-1]).astype(np.float64).round(4) - 5e-5
@@ -83,7 +77,7 @@ def _band(step: PatternPredictions, may_buy: Bools, n_bands: int) -> Chooser:
     band, position = step.emitted % n_bands, np.searchsorted(edges, confidence, side="right")
 
     def choose(stay: Floats, values: Floats, charges: Floats) -> tuple[Ints, Floats]:
-        advantage = (regression.fit(values[0])[1] - charges[0] - stay) * may_buy
+        advantage = (values[0] - charges[0] - stay) * may_buy
         slots = np.bincount(band * len(edges) + position, advantage, n_bands * len(edges))
         below = slots.reshape(n_bands, -1).cumsum(axis=1)  # the advantage of the cases under each edge
         # The widest of equal bands, so that a confidence beyond all seen is treated as its neighbours are.

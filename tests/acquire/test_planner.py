@@ -182,7 +182,7 @@ def test_plan_suits_masked_starts_and_listed_patterns(masks, test):
 
 @pytest.mark.parametrize("flipped", [0, 0.15])
 def test_forecast_ignores_training_cases_that_are_easier_than_tuning_cases(flipped):
-    sizes = SIZES | {"tuning": 1000}
+    sizes = SIZES | {"reference": 1200, "completion": 800, "tuning": 2000}
 
     class Harder(Synergy):
         def read(self):

@@ -77,18 +77,19 @@ def every_policy(steps, forecast, kind):
         yield forecast.answered(routes, graph.cells, *levels, graph.label)[0], routes.paid.mean()
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_prices_come_close_to_the_best_of_all_policies(seed):
-    steps, forecast, kind = world(seed, 4, 1000)
-    answered, cost = np.array(list(every_policy(steps, forecast, kind))).T
-    # Prices reach only the upper hull of those points. With cases to spare, a mixture fills the gaps.
-    graph, shortfalls = graph_of(steps, forecast, by_kind(kind)), []
-    for most in (1.5, 2.5, 3.5):
-        found = solve_plan(graph, forecast, MostAnswers(most, 6), 40)
-        assert found.cost <= most + 1e-9
-        shortfalls.append(answered[cost <= found.cost + 1e-9].max() - found.answered)
-        assert found.answered >= answered[cost <= most].max() - 1 / 4  # at most one kind of case is lost
-    assert np.mean(shortfalls) < 0.02
-    cheapest = solve_plan(graph, forecast, LeastCost(wanted := 0.9 * answered.max(), 6), 40)
-    assert cheapest.answered >= wanted
-    assert cheapest.cost <= cost[answered >= cheapest.answered - 0.02].min() + 3 / 4
+def test_prices_come_close_to_the_best_of_all_policies():
+    """Prices reach only the upper hull of the policies. With four kinds of case, that has wide gaps."""
+    shortfalls = []
+    for seed in range(5):
+        steps, forecast, kind = world(seed, 4, 1000)
+        answered, cost = np.array(list(every_policy(steps, forecast, kind))).T
+        graph = graph_of(steps, forecast, by_kind(kind))
+        for most in (1.5, 2.5, 3.5):
+            found = solve_plan(graph, forecast, MostAnswers(most, 6), 40)
+            assert found.cost <= most + 1e-9
+            assert found.answered >= answered[cost <= most].max() - 1 / 4  # at most one kind of case is lost
+            shortfalls.append(answered[cost <= found.cost + 1e-9].max() - found.answered)
+        cheapest = solve_plan(graph, forecast, LeastCost(wanted := 0.9 * answered.max(), 6), 40)
+        assert cheapest.answered >= wanted
+        assert cheapest.cost <= cost[answered >= cheapest.answered - 0.02].min() + 3 / 4
+    assert np.mean(shortfalls) < 0.01
