@@ -20,7 +20,7 @@ import pandas
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks.tables import MEAN_COSTS, fit_arguments, write_table
+from benchmarks.tables import MEAN_COSTS, answers, fit_arguments, write_table
 from routecert.acquire import planning
 from routecert.acquire.router import Router
 from routecert.cli.configuration import Configuration
@@ -124,7 +124,7 @@ def measure(name: str, split: int, data: Path, work: Path) -> list[dict]:
             ]
         else:
             write_table(name, data, work / "tables")
-            given = fit_arguments(name, data, work / "tables")
+            given = fit_arguments(name, data, work / "tables") + answers(name)
         trial = Trial([*given, f"--data.split_seed={split}", f"--run_dir={work / 'unused'}"])
         whole = trial.without(None)
         rows = [[rule, *whole, *trial.without(rule)] for rule in RULES]

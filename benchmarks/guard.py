@@ -47,7 +47,7 @@ def main() -> None:
     options, sets = parser.parse_args(), {}
     for name in options.sets:
         tables.write_table(name, options.data, options.work)
-        arguments = tables.fit_arguments(name, options.data, options.work)
+        arguments = tables.fit_arguments(name, options.data, options.work) + tables.answers(name)
         sets[name] = [[*arguments, f"--data.split_seed={seed}"] for seed in range(3)]
     if options.ptbxl:
         sets["PTB-XL"] = [["--config=ptbxl", f"--data.data_dir={options.ptbxl}"]]

@@ -14,10 +14,11 @@ REPEATS = 2000
 
 def first_alarms(risks: list[float], n_patterns: int, watched: int) -> NDArray[np.float64]:
     """The look at which any of `watched` streams first alarms, in each repeat."""
-    rng, evidence = np.random.default_rng(0), Evidence(np.full((REPEATS, watched), ALPHA))
+    rng, evidence = np.random.default_rng(0), Evidence.against(np.full((REPEATS, watched), ALPHA))
     alarms = np.full(REPEATS, np.inf)
     for look, risk in enumerate(risks, 1):
-        raised = (evidence.update(rng.random((REPEATS, watched)) < risk) >= n_patterns / DELTA).any(axis=1)
+        evidence = evidence.after(rng.random((REPEATS, watched)) < risk)
+        raised = (evidence.value >= n_patterns / DELTA).any(axis=1)
         alarms[raised & np.isinf(alarms)] = look
     return alarms
 

@@ -22,7 +22,7 @@ CHECKOUT = Path(__file__).parents[1]
 sys.path.insert(0, str(CHECKOUT))
 
 from benchmarks.rival import Rival  # noqa: E402
-from benchmarks.tables import MEAN_COSTS, fit_arguments, write_table  # noqa: E402
+from benchmarks.tables import MEAN_COSTS, answers, fit_arguments, write_table  # noqa: E402
 from benchmarks.timing import QUIET, timed  # noqa: E402
 from routecert.certify import load_run  # noqa: E402
 from routecert.cli.configuration import Configuration  # noqa: E402
@@ -34,7 +34,7 @@ N_RESPLITS = 20
 
 def arguments(name: str, split: int, data: Path, work: Path) -> list[str]:
     own = [f"--data.split_seed={split}", f"--run_dir={work / f'{name}-{split}'}"]
-    return [*fit_arguments(name, data, work / "tables"), *own, *QUIET]
+    return [*fit_arguments(name, data, work / "tables"), *answers(name), *own, *QUIET]
 
 
 def fitted_rival(given: list[str], run: Path) -> Rival:

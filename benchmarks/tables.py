@@ -39,6 +39,19 @@ NHANES_TESTS |= {"Serum Protein": 4.07, "Red blood cells": 3.35, "White blood ce
 NHANES_FREE = ["Age", "Sex", "Race", "Poverty index", "BMI", "Systolic BP", "Diastolic BP", "Pulse pressure"]
 
 
+# The rival caps no misses, and takes a blank as it finds it.
+_ANSWERS = {
+    "icu": ["--data.missing=unavailable", '--certification.miss_cap={"dies": 1}'],
+    "nhanes1": ['--certification.miss_cap={"1": 1}'],
+    "soybean": ["--data.missing=unavailable"],
+}
+
+
+def answers(name: str) -> list[str]:
+    """To the questions that the table raises."""
+    return _ANSWERS.get(name, [])
+
+
 def fit_arguments(name: str, data: Path, tables: Path) -> list[str]:
     config, folder = (
         (name, data / name) if name in ("thyroid", "activities") else (tables / f"{name}.yaml", tables)

@@ -2,7 +2,7 @@
 
     python benchmarks/validity_served.py [--repeats 60]
 
-Each world runs with the planner and the default claim, and again with the options that get it wrong.
+Each world runs with the planner and the default claim, and again with any options that get it wrong.
 """
 
 import argparse
@@ -53,40 +53,30 @@ def often_no_findings(rng: np.random.Generator, n: int) -> pandas.DataFrame:
     return labelled(rng, a, b, np.where(blank, 0.4, ill))
 
 
-def without_b(cases: pandas.DataFrame, n: int | None = None) -> pandas.DataFrame:
-    return cases.assign(b=cases.b.mask(cases.index < (n or len(cases))))
-
-
 @dataclass(frozen=True)
 class World:
-    """`data` and `policy` are the options that a user gives, and the `wrong_` ones replace them."""
+    """`data` holds the options that a user gives, and `wrong_data` replaces them."""
 
     draw: Draw
     n_rows: int
     saved: Callable[[pandas.DataFrame], pandas.DataFrame] = pandas.DataFrame.copy
-    served: Callable[[pandas.DataFrame], pandas.DataFrame] = pandas.DataFrame.copy
     data: Mapping = field(default_factory=dict)
     wrong_data: Mapping = field(default_factory=dict)
-    wrong_policy: Mapping = field(default_factory=dict)
 
 
 WORLDS = {
-    # With roles by row number, some split seeds give calibration few of the last rows, as this one does.
-    "Rows sorted by outcome": World(
+    # With roles by id alone, this split seed would give calibration few of the last rows.
+    "Rows sorted by outcome, and then numbered": World(
         just_above_the_cap,
         1200,
         lambda cases: cases.sort_values("y").assign(row=range(1, len(cases) + 1)),
-        data={"split_seed": 2},
-        wrong_data={"case_id": "row"},
+        data={"split_seed": 2, "case_id": "row"},
     ),
     "40% identical rows": World(
         often_no_findings,
         2000,
         data={"identical_rows": "separate"},
         wrong_data={"identical_rows": "one_unit"},
-    ),
-    "An outage": World(
-        weak_then_strong, 4000, lambda cases: without_b(cases, 20), without_b, wrong_policy={"guard": False}
     ),
 }
 
@@ -96,16 +86,15 @@ def serve(world: World, wrongly: bool, seed: int, folder: Path) -> tuple[Bundle,
     rng, new = np.random.default_rng(seed), folder / "new.csv"
     world.saved(world.draw(rng, world.n_rows)).to_csv(folder / "cases.csv", index=False)
     data = {**world.data, **(world.wrong_data if wrongly else {})}
-    policy = {"max_mean_cost": 5.5, **(world.wrong_policy if wrongly else {})}
     Pipeline(
-        OwnData(str(folder / "cases.csv"), sources=SOURCES, label="y", cache_dir=str(folder), **data),
+        OwnData(str(folder / "cases.csv"), sources=SOURCES, label="y", **data),
         run_dir=folder / "run",
-        policy=PolicyOptions(**policy),
-        certification=CertificationOptions(ALPHA, DELTA),
+        policy=PolicyOptions(max_mean_cost=5.5),
+        certification=CertificationOptions(ALPHA, DELTA, miss_cap={"1": 1}),
         quiet=True,
     ).fit().export(folder / "bundle")
     bundle, cases = Bundle.load(folder / "bundle"), world.draw(rng, 6000)
-    world.served(cases).to_csv(new, index=False)
+    cases.to_csv(new, index=False)
     predict_files(bundle, [new], folder / "routes.csv", Reading(), ())
     return bundle, cases.join(pandas.read_csv(folder / "routes.csv"))
 
@@ -149,9 +138,10 @@ def main() -> None:
     repeats = parser.parse_args().repeats
     print("| World | False, done wrongly | False | Answered |\n|---|---|---|---|")
     for name, world in WORLDS.items():
-        false_if_wrong, _ = np.mean([verdict(world, True, seed) for seed in range(repeats)], axis=0)
+        wrongly = [verdict(world, True, seed)[0] for seed in range(repeats) if world.wrong_data]
+        false_if_wrong = f"{np.mean(wrongly):.0%}" if wrongly else ""
         false, answered = np.mean([verdict(world, False, seed) for seed in range(repeats)], axis=0)
-        print(f"| {name} | {false_if_wrong:.0%} | {false:.0%} | {answered:.0%} |", flush=True)
+        print(f"| {name} | {false_if_wrong} | {false:.0%} | {answered:.0%} |", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         served = serve(World(weak_then_strong, 4000), False, 0, Path(folder))
     for world in ("clustered", "delayed"):

@@ -15,6 +15,7 @@ from routecert.errors import InputError
 from routecert.ranges import check_ranges
 from routecert.readers.arrays import unmasked
 from routecert.readers.names import merge_spellings
+from routecert.splits import TRAINING_ROLES, Role
 from routecert.store.files import hash_json
 from routecert.task import Source, SourceFormat, Task, kind_of
 
@@ -71,6 +72,7 @@ class CaseSet:
         notes: What was left out or repaired, with counts.
         proviso: Ends the population's description, such as ", among those that ...".
         content: Given for a user's rows, whose order must not matter.
+        time: (n,) numbers that rise with time, where the roles are to follow it.
         key: (n,) stands for the id in every random draw, and orders the loaders. It is made from `content`.
     """
 
@@ -90,6 +92,7 @@ class CaseSet:
     proviso: str = ""
     content: Content | None = None
     key: NDArray[np.str_] | None = None
+    time: NDArray[np.float64] | None = None
 
     @classmethod
     def from_arrays(
@@ -175,8 +178,11 @@ class CaseSet:
         return hash_json([digest.hexdigest(), formats, self.task.classes])
 
 
-def with_known_columns(task: Task, cases: CaseSet, reference_rows: Rows) -> Task:
-    """Keep the categories and gaps of the reference role alone, so that held-out cases shape no model."""
+def with_known_columns(task: Task, cases: CaseSet, roles: Mapping[Role, Rows], fewest_units: int) -> Task:
+    """Keep the categories and gaps of the reference role alone, so that held-out cases shape no model.
+
+    A task goes into certificates and bundles, so it names no category that few training units have.
+    """
     forms = [source.format for source in task.sources]
     if not any(form.categories or form.gaps is not None for form in forms):
         return task
@@ -186,23 +192,36 @@ def with_known_columns(task: Task, cases: CaseSet, reference_rows: Rows) -> Task
         for name, position in zip(form.channels, columns, strict=False)
         if name in form.categories
     }
-    codes: dict[str, set[int]] = {name: set() for name in positions}
-    had_blanks = np.zeros(cases.values.shape[1], dtype=np.bool_)
-    for block in cases.blocks(reference_rows):
-        values = cases.values[reference_rows[block]]
-        had_blanks |= np.isnan(values).any(axis=0)
-        for name, position in positions.items():
-            found = np.unique(values[:, position])
-            codes[name].update(found[found >= 0].astype(int).tolist())
+    n_reference, had_blanks = len(roles["reference"]), np.zeros(cases.values.shape[1], dtype=np.bool_)
+    rows = np.concatenate([roles.get(role, np.empty(0, np.int64)) for role in TRAINING_ROLES])
+    rows = rows if positions else rows[:n_reference]
+    codes = np.empty((len(rows), len(positions)), dtype=np.int64)
+    for block in cases.blocks(rows):
+        values = cases.values[rows[block]]
+        had_blanks |= np.isnan(values[: max(n_reference - block.start, 0)]).any(axis=0)
+        codes[block] = np.nan_to_num(values[:, list(positions.values())], nan=-1)
+    code_of, unit = (
+        dict(zip(positions, codes.T, strict=True)),
+        np.unique(cases.unit[rows], return_inverse=True)[1],
+    )
     sources = []
     for source, form, columns in zip(task.sources, forms, cases.columns, strict=True):
         categories = {
-            name: tuple(sorted({texts[code] for code in codes[name]}))
+            name: _common(texts, code_of[name], unit, n_reference, fewest_units)
             for name, texts in form.categories.items()
         }
         gaps = None if form.gaps is None else tuple(np.flatnonzero(had_blanks[np.asarray(columns)]).tolist())
         sources.append(replace(source, format=replace(form, categories=categories, gaps=gaps)))
     return replace(task, sources=tuple(sources))
+
+
+def _common(texts: Sequence[str], codes: Rows, unit: Rows, n_reference: int, fewest: int) -> tuple[str, ...]:
+    """The texts that the first `n_reference` cases hold, and that enough units have."""
+    names, of_code = np.unique(np.array(texts, dtype=object), return_inverse=True)
+    name = np.append(of_code, -1)[codes]
+    pairs = np.unique((name * len(unit) + unit)[name >= 0])
+    is_common = np.bincount(pairs // len(unit), minlength=len(names)) >= fewest
+    return tuple(names[is_common & np.isin(np.arange(len(names)), name[:n_reference])].tolist())
 
 
 def side_by_side(shapes: Sequence[Sequence[int]]) -> list[range]:

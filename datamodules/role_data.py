@@ -11,6 +11,7 @@ from lightning import LightningDataModule
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
+from routecert.data.questions.asking import Question
 from routecert.datamodules.case_set import NO_LABEL, CaseSet, Rows, with_known_columns
 from routecert.datamodules.roles.batches import RoleCases, already_collated
 from routecert.datamodules.roles.content import with_keys
@@ -20,7 +21,7 @@ from routecert.errors import InputError
 from routecert.parts import Configured
 from routecert.protocols import Batch, RoleData
 from routecert.ranges import Count, Whole, check_ranges
-from routecert.splits import ROUTED_ROLES, Population, Role, SplitRecord
+from routecert.splits import FEWEST_UNITS_NAMED, ROUTED_ROLES, Population, Role, SplitRecord
 from routecert.store.migrations import earlier_unit_names
 from routecert.task import Task
 
@@ -30,12 +31,14 @@ class Split:
     """The rows of each role, whom calibration stands for, and what the split left out.
 
     Where a routed role keeps one random case of each unit, `all_cases` may give every case of those units.
+    No case may have the sources of the pattern `withheld`.
     """
 
     rows: Mapping[Role, Rows]
     population: Population
     notes: Sequence[str] = ()
     all_cases: Mapping[Role, Rows] = field(default_factory=dict)
+    withheld: int = 0
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class _Roles:
     record: SplitRecord
     cases: Mapping[Role, RoleCases]
     split: Split
+    whole: CaseSet
 
 
 class RoleDataModule(Configured, LightningDataModule):
@@ -106,6 +110,14 @@ class RoleDataModule(Configured, LightningDataModule):
     def split(self, cases: CaseSet) -> Split:
         """Give the cases their roles, from `split_seed` alone."""
         raise InputError(f"{type(self).__name__} lacks `split`. Add that member, or subclass UnitDataModule.")
+
+    def questions_about(self, cases: CaseSet) -> list[Question]:
+        """What the user must say of these cases before they are certified."""
+        return []
+
+    @property
+    def all_cases(self) -> CaseSet:
+        return self._roles.whole
 
     def prepare_data(self) -> None:
         self.setup()
@@ -171,8 +183,9 @@ class RoleDataModule(Configured, LightningDataModule):
             cases, split = recorded, _recorded_split(recorded, split, fixed)
             rows = dict(split.rows)
         present, starts = _present(cases, task), self.masking.describe(task)
-        if any((present[members] != task.full_pattern).any() for members in rows.values()):
-            starts += "; sources are naturally missing as often as in the calibration cases"
+        if task.mandatory_pattern != task.full_pattern and self.masking.kind != "cold":
+            lacks = any((present[members] != task.full_pattern).any() for members in rows.values())
+            starts += ", among the sources that a case has" * lacks
         record = SplitRecord(
             _by_role(cases.case_id, rows),
             _by_role(cases.unit, rows),
@@ -182,8 +195,10 @@ class RoleDataModule(Configured, LightningDataModule):
             is_fixed=recorded is not None,
         )
         _check_classes(task, cases.label[rows["reference"]])
-        task = with_known_columns(task, cases, rows["reference"])
-        return _Roles(task, record, self._masked(cases, task, rows), split)
+        # The models of a run with fixed roles were built for every category.
+        task = with_known_columns(task, cases, rows, 1 if record.is_fixed else FEWEST_UNITS_NAMED)
+        usable = replace(cases, present=present & ~split.withheld) if split.withheld else cases
+        return _Roles(task, record, self._masked(usable, task, rows), split, cases)
 
     def _with_all_cases(self) -> Self:
         own = self._roles

@@ -5,17 +5,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from routecert.datamodules.case_set import CaseSet, Rows
+from routecert.data.questions.asking import Question
+from routecert.data.questions.table import Inputs
+from routecert.data.thinning import ASSUMPTIONS, Missing
+from routecert.datamodules.case_set import NO_LABEL, CaseSet, Rows
 from routecert.datamodules.role_data import RoleDataModule, Split
-from routecert.datamodules.roles.content import with_repeats_settled
+from routecert.datamodules.roles.content import salt_of, with_repeats_settled
 from routecert.datamodules.roles.masking import as_bits, without_orphans
+from routecert.datamodules.roles.recorded import as_if_ordered
 from routecert.datamodules.roles.splitting import FOLDS, checked_shares, split_by_unit
 from routecert.errors import InputError
 from routecert.ranges import check_ranges
 from routecert.splits import POPULATION_ROLES, Population
 
 PopulationKind = Literal["new_units", "these_units"]
-_NAMED_UNITS = 6
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class UnitDataModule(RoleDataModule):
         population: PopulationKind | None = None,
         shares: dict[str, float] | None = None,
         complete_only: bool | None = None,
+        missing: Missing | None = None,
         cache_dir: str | None = None,
         **kwargs: Any,
     ) -> None:
@@ -67,11 +71,14 @@ class UnitDataModule(RoleDataModule):
                 completion 0.15, tuning 0.1, calibration 0.25, audit 0, evaluation 0.15, and for
                 `these_units` unseen 0.1.
             complete_only: Leave out cases that lack a source. The default is true, except for OwnData.
-            cache_dir: Where parsed data is kept. The default is $ROUTECERT_CACHE or ~/.cache/routecert.
+            missing: Why values are absent. `not_ordered` ones can be ordered in service, so their absence is
+                never evidence. `unavailable` ones will be absent there for the same reasons.
+            cache_dir: Where parsed data is kept. For public data sets the default is $ROUTECERT_CACHE or
+                ~/.cache/routecert. Your own data stays in memory or in the run folder.
         """
         super().__init__(**kwargs)
         check_ranges("data.", UnitDataModule.__init__, locals())
-        self.data_dir, self.cache_dir = data_dir, cache_dir
+        self.data_dir, self.cache_dir, self.missing = data_dir, cache_dir, missing
         self.population, self.shares, self.complete_only = population, checked_shares(shares), complete_only
 
     def split(self, cases: CaseSet) -> Split:
@@ -86,8 +93,12 @@ class UnitDataModule(RoleDataModule):
             shares = {**shares, "unseen": 0.0}
         elif kind == "these_units" and sampling.case == sampling.unit:
             raise InputError("data.population is these_units, and there are no units. Set data.unit.")
-        rows, proviso, notes = self._usable(cases)
-        split = split_by_unit(cases, rows, shares, Population(kind, unit=sampling.unit), self.split_seed)
+        if cases.time is not None and (kind == "these_units" or cases.fold is not None):
+            raise InputError("data.time deals the roles, as data.fold and these_units do. Give one of them.")
+        (rows, proviso, notes), seed = self._usable(cases), self.split_seed + salt_of(cases)
+        split = split_by_unit(cases, rows, shares, Population(kind, unit=sampling.unit), seed)
+        if self.missing == "not_ordered":
+            split, proviso = as_if_ordered(cases, replace(split, notes=()), seed), ""
         drawn = np.concatenate([split.rows[role] for role in POPULATION_ROLES if role in split.rows])
         units = np.unique(cases.unit[drawn]).tolist()
         case, unit = sampling.case, sampling.unit
@@ -100,8 +111,7 @@ class UnitDataModule(RoleDataModule):
                 "may share them, and there is no role of unseen ones."
             )
         elif kind == "these_units":
-            named = f" ({', '.join(units)})" if len(units) <= _NAMED_UNITS else ""
-            description = f"{case}s {of} the {len(units):,} calibration {unit}s{named} only"
+            description = f"{case}s {of} the {len(units):,} calibration {unit}s only"
         elif case == unit:
             description = f"new {case}s drawn like the calibration {case}s"
         else:
@@ -111,11 +121,30 @@ class UnitDataModule(RoleDataModule):
             description += f", leaving out {sampling.dropped}"
         # Where a case is its own unit, the others of that unit are copies.
         all_cases = {} if case == unit else split.all_cases
-        population = replace(split.population, description=description)
+        assumed = ASSUMPTIONS[self.missing] if self.missing else ()
+        assumed += ("future cases are like those of the calibration period",) * (cases.time is not None)
+        population = replace(split.population, description=description, assumptions=assumed)
         notes += split.notes
         if all_cases:
             notes[-1] += " The certificate may test those too, by certification.per_unit."
-        return Split(split.rows, population, tuple(notes), all_cases)
+        return Split(split.rows, population, tuple(notes), all_cases, split.withheld)
+
+    def questions_about(self, cases: CaseSet) -> list[Question]:
+        """Only a user's own rows raise any."""
+        if cases.content is None or cases.present is None:
+            return []
+        label = cases.label if cases.excluded is None else np.where(cases.excluded, NO_LABEL, cases.label)
+        unit = np.unique(cases.unit, return_inverse=True)[1]
+        inputs = Inputs(cases.task, cases.values.__getitem__, cases.present, label, unit)
+        absence = [] if self.missing else inputs.about_absence(of_sources=not self._takes_complete_only)
+        return [*self._questions_about_columns(cases, inputs), *absence]
+
+    def _questions_about_columns(self, cases: CaseSet, inputs: Inputs) -> list[Question]:
+        return []
+
+    @property
+    def _takes_complete_only(self) -> bool:
+        return self.sampling.complete_only if self.complete_only is None else self.complete_only
 
     def _identified(self, cases: CaseSet) -> CaseSet:
         return with_repeats_settled(super()._identified(cases))
@@ -132,7 +161,7 @@ class UnitDataModule(RoleDataModule):
             counts = (~as_bits(cases.present, len(task.sources))).sum(axis=0)
             lacking = ", ".join(f"{name} {n:,}" for name, n in zip(task.names, counts, strict=True) if n)
             notes.append(f"Of {len(cases):,} {case}s, these lack a source: {lacking}.")
-            complete_only = self.sampling.complete_only if self.complete_only is None else self.complete_only
+            complete_only = self._takes_complete_only
             needed = task.full_pattern if complete_only else task.mandatory_pattern
             short = usable & (without_orphans(task, cases.present) & needed != needed)
             if short.any():

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from routecert.splits import Population, Role
 from routecert.store.files import FORMAT_VERSION, check_format, read_npz, write_npz
 from routecert.store.formats import from_plain, to_plain
+from routecert.store.migrations import migrate_routed
 from routecert.task import Task
 
 NO_TARGET = -1
 _COLUMNS = (
     *("case_id", "unit", "role", "start", "available", "route", "terminal", "cost"),
-    *("probabilities", "residual_size", "reference", "label"),
+    *("probabilities", "residual_size", "reference", "label", "lacked"),
 )
 _ATTRIBUTE = "attribute:"
 _ROUNDING = 1e-4  # of a probability, between devices
@@ -66,6 +67,12 @@ class RoutedCases:
     reference: NDArray[np.int64]  # (n,) the decision with every source, or NO_TARGET
     label: NDArray[np.int64]  # (n,) the true class, or NO_TARGET
     attributes: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)  # (n,) each; for reports only
+    # (n,) the sources that a case wanted and went without. By default, none
+    lacked: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def __post_init__(self) -> None:
+        if not len(self.lacked):
+            object.__setattr__(self, "lacked", np.zeros(len(self), np.int64))
 
     def __len__(self) -> int:
         return len(self.case_id)
@@ -105,7 +112,8 @@ class RoutedCases:
     def load(cls, path: Path) -> "RoutedCases":
         with read_npz(path, "Run `routecert certify` to route again.") as arrays:
             header = json.loads(str(arrays["header"]))
-            columns = {name: arrays[name] for name in _COLUMNS}
+            whole = migrate_routed(arrays)
+            columns = {name: whole[name] for name in _COLUMNS}
         check_format(header, path)
         return cls(
             Task.from_json(header["task"]),
@@ -118,7 +126,7 @@ class RoutedCases:
 
 def same_routes(first: Sequence[RoutedCases], second: Sequence[RoutedCases]) -> bool:
     """Whether two families hold the same cases, routes and labels, and probabilities up to rounding."""
-    exact = ("case_id", "unit", "role", "start", "terminal", "reference", "label")
+    exact = ("case_id", "unit", "role", "start", "terminal", "lacked", "reference", "label")
     return len(first) == len(second) and all(
         all(np.array_equal(getattr(one, column), getattr(other, column)) for column in exact)
         and np.allclose(one.probabilities, other.probabilities, rtol=0, atol=_ROUNDING, equal_nan=True)

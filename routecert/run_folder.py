@@ -38,12 +38,12 @@ class RunFolder:
 
     @property
     def data(self) -> Path:
-        """The folder in which `routecert.fit` keeps its frame."""
+        """Any copy of the user's data: the frame of `routecert.fit`, or a large file's cache."""
         return self.root / "data"
 
     @property
     def seen(self) -> Path:
-        """A fingerprint of each case, by which `recertify` knows one that was used before."""
+        """A coarse sketch of the cases, by which `recertify` knows a batch that was used before."""
         return self.root / "seen.npz"
 
     def checkpoints(self, stage: Stage) -> Path:

@@ -22,6 +22,7 @@ POPULATION_ROLES: tuple[Role, ...] = ("calibration", "audit", "evaluation")
 HELD_OUT_ROLES: tuple[Role, ...] = (*POPULATION_ROLES, "unseen")
 ROUTED_ROLES: tuple[Role, ...] = ("tuning", *HELD_OUT_ROLES)
 TRAINING_ROLES: tuple[Role, ...] = ("reference", "completion", "tuning")
+FEWEST_UNITS_NAMED = 10  # a value that fewer have could point to a person, so it stays in the run folder
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,12 @@ class Population:
     Attributes:
         kind: `new_units` has one case per unit in calibration. `these_units` draws calibration, audit
             and evaluation cases from the same few units, and promises nothing about another.
-        description: A noun phrase that ends the guarantee's sentence.
+        description: A noun phrase, for the statement.
         unit: What a unit is called: patient, subject, speaker.
         starts: The distribution of initial masks in words. Deployment must match it.
         simulated: The data is generated.
         all_cases: For `new_units`, the routed roles hold every case of their units.
+        assumptions: Clauses that follow "It assumes that" in the statement.
     """
 
     kind: Literal["new_units", "these_units"] = "new_units"
@@ -44,6 +46,7 @@ class Population:
     starts: str = "every case starts with nothing observed"
     simulated: bool = False
     all_cases: bool = False
+    assumptions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

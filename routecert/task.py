@@ -5,6 +5,7 @@ A *pattern* is a set of sources, held as an integer whose bit `i` stands for sou
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -34,6 +35,7 @@ class SourceFormat:
         unit: The physical unit, where known.
         gaps: None where the source is either whole or absent. Otherwise a blank cell is NaN in a source that
             is present, and these are the positions of the columns that had blanks in training.
+        offsets: By column, a round number that is subtracted where float32 would merge values, as of times.
     """
 
     kind: str = "vector"
@@ -43,6 +45,7 @@ class SourceFormat:
     sampling_rate: float | None = None
     unit: str | None = None
     gaps: tuple[int, ...] | None = None
+    offsets: Mapping[str, float] = field(default_factory=dict)
 
     def code_of(self, column: str, text: str) -> int:
         """A category's position, however it is spelt, or -1 for one that the models do not know."""
@@ -86,11 +89,13 @@ class Task(Stored):
 
     Attributes:
         spellings: Where the classes were renamed, the class of each label of the training file.
+        labels_are_text: They were given as text, even if they read as numbers.
     """
 
     sources: tuple[Source, ...]
     classes: tuple[str, ...]
     spellings: Mapping[str, str] = field(default_factory=dict)
+    labels_are_text: bool = False
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.sources) <= MAX_SOURCES:
@@ -145,6 +150,21 @@ class Task(Stored):
     @property
     def full_cost(self) -> float:
         return self.cost_of(self.full_pattern)
+
+    @cached_property
+    def labels(self) -> tuple[str, ...] | tuple[bool, ...] | tuple[int, ...] | tuple[float, ...]:
+        """The classes in the type that the labels had."""
+        if self.labels_are_text and not self.spellings:
+            return self.classes
+        if set(self.classes) == {"False", "True"}:
+            return tuple(name == "True" for name in self.classes)
+        with suppress(ValueError):
+            if all(str(int(name)) == name and abs(int(name)) < 2**63 for name in self.classes):
+                return tuple(map(int, self.classes))
+        with suppress(ValueError):
+            if all(repr(float(name)).removesuffix(".0") == name != "nan" for name in self.classes):
+                return tuple(map(float, self.classes))
+        return self.classes
 
     def class_of(self, text: str) -> int | None:
         """The class of a label, spelt as in the training file or by its class's name. None if unknown."""

@@ -81,7 +81,7 @@ def trained(tmp_path_factory):
     """A finished look-ahead run on simulated data. Tests that write use `run`, a copy of it."""
     from tests.runs import SMALL, succeed
 
-    return succeed("fit", tmp_path_factory.mktemp("trained"), *SMALL)
+    return succeed("fit", tmp_path_factory.mktemp("trained") / "run", *SMALL)
 
 
 @pytest.fixture

@@ -16,10 +16,10 @@ def test_names_are_printed_as_text_and_a_decline_says_why_and_what_it_lacks(caps
     assert "Adding cases to these until a pattern passes voids the guarantee" in shown
 
 
-def test_several_tries_get_a_warning(tmp_path, capsys):
+def test_several_tries_are_stated(tmp_path, capsys):
     for alpha, warns in ((0.1, False), (0.2, True)):
         print_certificate(load_run(certified_run(tmp_path, options=CertificationOptions(alpha=alpha)))[0])
-        assert ("voids the guarantee" in capsys.readouterr().out) == warns
+        assert ("counts 2 tries" in capsys.readouterr().out) == warns
 
 
 @pytest.mark.parametrize(("kind", "column"), [("risk", "cutoff"), ("cov", "threshold")])

@@ -28,7 +28,7 @@ def test_readme_and_tutorial_print_what_they_say(tmp_path, monkeypatch, capsys):
     (example,) = code_of("README.md")
     exec(example, {})
     assert re.search(
-        r"every pattern at once.*10% of its answers.*order texture", capsys.readouterr().out, re.DOTALL
+        r"10% of the answers.*every pattern at once.*order texture", capsys.readouterr().out, re.DOTALL
     )
     exec("\n".join(code_of("docs/tutorial.md")), {})
     printed = capsys.readouterr()

@@ -221,12 +221,14 @@ def cached(
     if whole := _load(path):
         return whole
     try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with locked(path.with_suffix(".lock")) as is_locked:
             if whole := _load(path):  # another task built it while this one waited
                 return whole
             if is_locked:
                 clear_partials(folder, f".{path.name}.*.partial")
             with atomic_path(path) as partial:
+                partial.touch(mode=0o600)
                 _write(partial, build, files[0])
     except OSError as error:
         raise InputError(f"Cannot build the cache {path} ({error}). Choose another data.cache_dir.") from None

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from routecert.data.blocks import Block, Choose, file_blocks, frame_blocks
+from routecert.data.blocks import Block, Choose, file_blocks, frame_blocks, header_of
 from routecert.data.layout import Layout
 from routecert.data.training import TrainingCases, TrainingReader
 from routecert.datamodules.io.caching import CacheWriter, check_size
 from routecert.readers.arrays import ArrayBlock, holds_arrays
+from routecert.readers.cells import Table
 from routecert.readers.dialect import Dialect
-from routecert.readers.header import Wanted
+from routecert.readers.header import Header, Wanted
 from routecert.readers.record_labels import label_records
 from routecert.readers.tables import estimate_rows
 from routecert.task import SourceFormat
@@ -29,12 +30,14 @@ def load_file(path: Path, layout: Layout, dialect: Dialect, writer: CacheWriter)
     reader = TrainingReader(layout)
     blocks = file_blocks(path, _columns_of(layout), Wanted(layout.required), dialect)
     _load(reader, reader.read_columns(_within_limits(blocks)), n_rows, writer)
+    writer.facts["unused_columns"] = _unused(header_of(path, Wanted(layout.required), dialect), reader.layout)
 
 
 def load_frame(frame: "Frame", layout: Layout, writer: CacheWriter) -> None:
     check_size(len(frame))
     reader = TrainingReader(layout)
     _load(reader, reader.read_columns(frame_blocks(frame, _columns_of(layout))), None, writer)
+    writer.facts["unused_columns"] = _unused(frame.header, reader.layout)
 
 
 def load_records(
@@ -47,10 +50,22 @@ def load_records(
     writer: CacheWriter,
 ) -> None:
     check_size(len(paths), sum(math.prod(form.shape) for form in forms))
-    label, id_column = layout.fields["label"], layout.fields["case_id"]
-    labels = label_records(paths, label, table=table, id_column=id_column, dx=dx, dialect=dialect)
-    reader = TrainingReader(layout)
+    labels, reader = labels_of_records(paths, table, dx, layout, dialect), TrainingReader(layout)
     _load(reader, reader.read_records(paths, labels, forms), len(paths), writer)
+    writer.facts["unused_columns"] = _unused(labels.header, layout) if table else []
+
+
+def labels_of_records(
+    paths: Mapping[str, Path], table: Path | None, dx: Mapping[str, str], layout: Layout, dialect: Dialect
+) -> Table:
+    label, id_column = layout.fields["label"], layout.fields["case_id"]
+    return label_records(paths, label, table=table, id_column=id_column, dx=dx, dialect=dialect)
+
+
+def _unused(header: Header, layout: Layout) -> list[str]:
+    """An attribute of reports counts too, as it could name groups."""
+    used = {*layout.inputs, *(name for column in layout.fields.values() for name in header.matches(column))}
+    return [name for name in header.names if name not in used]
 
 
 def _columns_of(layout: Layout) -> Choose:
@@ -79,6 +94,7 @@ def _load(
     writer.facts.update(
         formats=list(map(asdict, reader.formats)),
         labels=reader.labels,
+        labels_are_text=reader.labels_are_text,
         attributes=reader.layout.attributes,
         notes=reader.notes,
     )

@@ -3,18 +3,23 @@
 import glob
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from routecert.data.gaps import BlankCells
 from routecert.data.layout import Layout
+from routecert.data.questions.asking import Question
+from routecert.data.questions.survey import Column, survey
+from routecert.data.questions.table import Inputs
 from routecert.datamodules.case_set import NO_LABEL, CaseSet, Content, IdenticalRows, side_by_side
 from routecert.datamodules.io.caching import Cache, CacheWriter, cached, uncached
 from routecert.datamodules.io.locating import find, given_folder, not_found
 from routecert.datamodules.own.labels import classes_of
+from routecert.datamodules.roles.periods import come_in_batches
 from routecert.datamodules.roles.splitting import fold_named
 from routecert.datamodules.source_entries import check_entries, names_in
 from routecert.datamodules.unit_data import Sampling, UnitDataModule
@@ -22,16 +27,20 @@ from routecert.errors import InputError
 from routecert.ranges import Positive, check_ranges
 from routecert.readers.dialect import Dialect
 from routecert.readers.ecg import RECORD_SUFFIXES, find_records
+from routecert.readers.header import Header, Wanted
 from routecert.readers.names import merge_spellings
+from routecert.readers.times import seconds_of
 from routecert.task import Source, SourceFormat, Task
 
 if TYPE_CHECKING:
+    from routecert.readers.cells import Table
     from routecert.readers.frames import Frame
 
 _REMEDY = "Give --data.data_dir the table or array file, or the folder that holds data.file."
 _RECORDS_REMEDY = "Give --data.data_dir the folder of the WFDB records."
 _UNLABELLED = "To certify true labels, label them or set data.labelled_only."
-_READER_VERSION = 4  # raise it when the cache's content changes
+_MOST_BYTES_IN_MEMORY = 200 << 20  # of the files; larger ones are cached in the run folder
+_READER_VERSION = 5  # raise it when the cache's content changes
 
 
 class OwnData(UnitDataModule):
@@ -39,7 +48,9 @@ class OwnData(UnitDataModule):
 
     # The data's hash shows whether the file was read alike, and gave the same units.
     _READING_OPTIONS = frozenset({"separator", "decimal", "encoding", "cache", "identical_rows"})
-    NO_RETRAINING = UnitDataModule.NO_RETRAINING | _READING_OPTIONS
+    NO_RETRAINING = (
+        UnitDataModule.NO_RETRAINING | _READING_OPTIONS | {"independent_rows", "measurements", "recentre"}
+    )
 
     def __init__(
         self,
@@ -51,6 +62,9 @@ class OwnData(UnitDataModule):
         label: str = "label",
         classes: list | dict | None = None,  # type: ignore[type-arg]
         unit: str | None = None,
+        time: str | None = None,
+        independent_rows: bool = False,
+        measurements: list[str] | None = None,
         case_id: str | None = None,
         fold: str | None = None,
         categorical: list[str] | None = None,
@@ -58,6 +72,7 @@ class OwnData(UnitDataModule):
         identical_rows: IdenticalRows | None = None,
         labelled_only: bool = False,
         blank_cells: BlankCells = "gap",
+        recentre: bool = True,
         separator: str | None = None,
         decimal: str | None = None,
         encoding: str | None = None,
@@ -79,6 +94,10 @@ class OwnData(UnitDataModule):
             label: The column of the class. An empty cell is an unknown label.
             classes: The label's values in order, or a name for each value. Values with one name merge.
             unit: The column of the patient, subject or site. Without it each row is its own unit.
+            time: The column of a date or number by which roles are dealt: the past trains, what follows
+                calibrates, and the latest evaluates. With no `unit`, cases that came as one batch are one.
+            independent_rows: You know that the rows or units are independent, whatever a column suggests.
+            measurements: Columns of sources that look like serial numbers, and are not.
             case_id: The column that identifies a case. The default is the row's number, from 1.
                 For ECGs it is the column of the records' names, by default case_id.
             fold: A column of train, valid and test, within which the roles are assigned.
@@ -90,6 +109,7 @@ class OwnData(UnitDataModule):
             labelled_only: Leave out the cases with no label. The certificate then covers the others only.
             blank_cells: A blank cell of a table or of a (cases, features) array is a `gap` within its source,
                 or makes the whole source `absent`.
+            recentre: Subtract a round number from a column whose values float32 would otherwise merge.
             separator: The character between a table's cells, or tab, where the file leaves doubt.
             decimal: Its decimal mark, . or , where the file leaves doubt.
             encoding: Its encoding, unless that is UTF-8, UTF-16, UTF-32 or Windows-1252.
@@ -97,8 +117,8 @@ class OwnData(UnitDataModule):
             dx: For ECGs, the class of each `#Dx:` code that matters, and under `other` that of the rest.
             sampling_rate: The rate in Hz to which ECGs are resampled.
             seconds: How much of an ECG's beginning is used.
-            cache: Keep the parsed values in `cache_dir`. Without it they are held in memory, and each
-                command parses the file again.
+            cache: Keep the parsed values of files over 200 MB in the run folder, or those of any file in
+                `cache_dir` if you give one. Otherwise they are held in memory.
         """
         super().__init__(data_dir, **kwargs)
         entries = sources or []
@@ -108,11 +128,14 @@ class OwnData(UnitDataModule):
         if not isinstance(label, str):
             raise InputError(f"data.label is {label!r}. Name the column that holds the class.")
         self.labelled_only, self.cache = labelled_only, cache
+        self.independent_rows, self.measurements = independent_rows, measurements or []
         self._frame: Frame | None = None
+        self._run_data: Path | None = None
+        self._unused_columns: list[str] = []
         self.dialect = Dialect(separator, decimal, encoding, sheet)
         self._sources = tuple(map(_source, entries))
         self.priced(Task(self._sources, ("classes", "come from the file")))
-        fields = {"label": label, "unit": unit, "case_id": case_id, "fold": fold}
+        fields = {"label": label, "unit": unit, "time": time, "case_id": case_id, "fold": fold}
         self.dx = {str(code): str(name) for code, name in (dx or {}).items()}
         self._ecg_formats = _ecg_formats(entries, sampling_rate, seconds)
         if not self._ecg_formats and (dx or (sampling_rate, seconds) != (100, 10)):
@@ -126,11 +149,16 @@ class OwnData(UnitDataModule):
             categorical or [],
             attributes or [],
             blank_cells,
+            recentre,
         )
 
     def use_frame(self, frame: "Frame") -> None:
         """Take the cases from a frame that holds what the file does, so that the file need not be read."""
         self._frame = frame
+
+    def use_folder(self, folder: Path) -> None:
+        """Keep any copy of the data here, unless the user named a `cache_dir`."""
+        self._run_data = folder
 
     def read(self) -> CaseSet:
         layout, (path, cache) = self.layout, self._load()
@@ -146,7 +174,11 @@ class OwnData(UnitDataModule):
             unit = case_id
         labels = classes_of(path, cache.facts["labels"], fields["label"], self.classes, case_id)
         self.sampling = Sampling("case", layout.fields.get("unit", "case"), complete_only=False)
-        fold = None
+        self._unused_columns = cache.facts["unused_columns"]
+        fold = time = None
+        if "time" in fields:
+            texts, of_row = np.unique(fields["time"], return_inverse=True)
+            time = seconds_of(texts.tolist(), f"{layout.fields['time']} of {path}")[of_row]
         if "fold" in fields:
             names, of_row = np.unique(fields["fold"], return_inverse=True)
             fold = np.array([fold_named(name, str(path)) for name in names.tolist()])[of_row]
@@ -166,7 +198,7 @@ class OwnData(UnitDataModule):
         if (labels.of_case == NO_LABEL).any():
             notes.append("They are left out." if self.labelled_only else _UNLABELLED)
         return CaseSet(
-            Task(tuple(sources), labels.classes, labels.spellings),
+            Task(tuple(sources), labels.classes, labels.spellings, cache.facts["labels_are_text"]),
             cache.values,
             cache.values_hash,
             side_by_side([form["shape"] for form in formats]),
@@ -180,7 +212,49 @@ class OwnData(UnitDataModule):
             notes=notes,
             proviso=", among those with a label" if excluded.any() else "",
             content=content,
+            time=time,
         )
+
+    def _identified(self, cases: CaseSet) -> CaseSet:
+        cases = super()._identified(cases)
+        if cases.time is None or "unit" in self.layout.fields or self.independent_rows:
+            return cases
+        if not come_in_batches(cases):
+            return cases
+        self.sampling = replace(self.sampling, unit=(name := self.layout.fields["time"]))
+        note = (
+            f"Cases with one {name} resemble each other, so each {name} counts as one unit. If you know that "
+            "the rows are independent, set data.independent_rows."
+        )
+        batch = np.unique(cases.time, return_inverse=True)[1].astype(str)
+        return replace(cases, unit=batch, notes=(*cases.notes, note))
+
+    def _questions_about_columns(self, cases: CaseSet, inputs: Inputs) -> list[Question]:
+        known = [name for source in cases.task.sources for name in source.channel_names]
+        header = Header("data.sources", known if self.measurements else ())
+        serials = inputs.about_serials(list(map(header.spelling_of, self.measurements)))
+        if self.independent_rows:
+            return serials
+        time = None if cases.time is None else np.unique(cases.time, return_inverse=True)[1]
+        inputs.others += self._surveyed()
+        return [*inputs.about_clusters(has_unit="unit" in self.layout.fields, time=time), *serials]
+
+    def _surveyed(self) -> list[Column]:
+        """The columns that are no inputs."""
+        from routecert.data.questions.survey_files import survey_files, survey_frame  # this imports pyarrow
+
+        if not (names := self._unused_columns):
+            return []
+        if self._frame is not None:
+            return survey_frame(self._frame, names)
+        if self._ecg_formats:
+            return survey(self._record_table(), names)
+        return survey_files([self._path()], names, Wanted(self.layout.required), self.dialect)
+
+    def _record_table(self) -> list["Table"]:
+        from routecert.datamodules.own.loading import labels_of_records
+
+        return [labels_of_records(self._records()[1], self._path(), self.dx, self.layout, self.dialect)]
 
     def _load(self) -> tuple[object, Cache]:
         """What messages call the data, and its cases."""
@@ -201,12 +275,7 @@ class OwnData(UnitDataModule):
     def _load_records(self) -> tuple[Path, Cache]:
         from routecert.datamodules.own.loading import load_records
 
-        root = given_folder(self.data_dir, _RECORDS_REMEDY)
-        if not root.is_dir():
-            raise InputError(f"{root} is no folder. {_RECORDS_REMEDY}")
-        records = find_records([root])
-        if any(name != path.name for name, path in records.items()):  # ids must survive a move of the folder
-            records = {path.relative_to(root).as_posix(): path for path in records.values()}
+        root, records = self._records()
         table = self._path() if self.file else None
         build = partial(load_records, records, table, self.dx, self._ecg_formats, self.layout, self.dialect)
         # A header may name its signal file as it likes, so its neighbours count too.
@@ -217,12 +286,32 @@ class OwnData(UnitDataModule):
         options = [list(records), list(map(asdict, self._ecg_formats)), list(self.dx.items())]
         return table or root, self._cached([*files, *filter(None, [table])], options, build)
 
+    def _records(self) -> tuple[Path, dict[str, Path]]:
+        root = given_folder(self.data_dir, _RECORDS_REMEDY)
+        if not root.is_dir():
+            raise InputError(f"{root} is no folder. {_RECORDS_REMEDY}")
+        records = find_records([root])
+        if any(name != path.name for name, path in records.items()):  # ids must survive a move of the folder
+            records = {path.relative_to(root).as_posix(): path for path in records.values()}
+        return root, records
+
     def _cached(self, files: list[Path], options: object, build: Callable[[CacheWriter], None]) -> Cache:
-        if not self.cache:
+        is_large = sum(file.stat().st_size for file in files) > _MOST_BYTES_IN_MEMORY
+        if not self.cache or not (self.cache_dir or (is_large and self._run_data)):
             return uncached(build, files[0])
+        if self._run_data and not self.cache_dir:
+            self._run_data.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A dict's order is not part of a cache's key, and the sources' order must be.
         shared = [asdict(self.layout), list(self.layout.sources), asdict(self.dialect), _READER_VERSION]
-        return cached(self.cache_dir, "own", files, [shared, options], build)
+        return cached(self.cache_dir or str(self._run_data), "own", files, [shared, options], build)
+
+    @cached_property
+    def _scratch(self) -> "TemporaryDirectory[str]":
+        """For a file that is unpacked. It is private, and goes when this object does."""
+        return TemporaryDirectory(prefix="routecert-")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_scratch"}
 
     def _path(self) -> Path:
         root = given_folder(self.data_dir or (self.file and "."), _REMEDY)
@@ -238,7 +327,7 @@ class OwnData(UnitDataModule):
         # Without data_dir, searching the working folder could pick up a stranger of the same name.
         if self.data_dir is None:
             raise InputError(f"data.data_dir is not set, and there is no {file} here. {_REMEDY}")
-        if found := find(root, [glob.escape(self.file)], self.cache_dir, ()):
+        if found := find(root, [glob.escape(self.file)], self.cache_dir or self._scratch.name, ()):
             return found
         raise not_found(root, self.file, _REMEDY)
 
@@ -282,5 +371,12 @@ def _format(stored: Mapping[str, Any], path: object) -> SourceFormat:
     shape, channels = tuple(stored["shape"]), tuple(stored["channels"])
     gaps = None if stored["gaps"] is None else ()
     return SourceFormat(
-        stored["kind"], shape, channels, categories, stored["sampling_rate"], stored["unit"], gaps
+        stored["kind"],
+        shape,
+        channels,
+        categories,
+        stored["sampling_rate"],
+        stored["unit"],
+        gaps,
+        stored["offsets"],
     )

@@ -15,6 +15,7 @@ from routecert.errors import InputError
 from routecert.readers.profile import NEGLIGIBLE_REPEATS
 
 _MOST_BY_CHANCE = 0.15
+_FEWEST_CHANGES = 20  # of the label from one id to the next, for half as many to be no chance
 
 
 def with_keys(cases: CaseSet) -> CaseSet:
@@ -34,6 +35,23 @@ def with_keys(cases: CaseSet) -> CaseSet:
     facts = np.column_stack([contents[group], sizes[group], occurrence]).astype("<i8", order="C")
     key = np.array([hashlib.blake2b(row.data, digest_size=8).hexdigest() for row in facts])
     return replace(cases, key=key, unit=cases.unit if cases.content.has_units else key)
+
+
+def salt_of(cases: CaseSet) -> int:
+    """What joins the seed where ids follow the outcome, and 0 elsewhere.
+
+    Such ids are the same in every sample, so roles by id alone would be one fixed permutation too.
+    """
+    content = cases.content
+    if content is None or not (content.has_ids or content.has_units):
+        return 0
+    names, first = np.unique(cases.unit if content.has_units else cases.case_id, return_index=True)
+    label = cases.label[first[np.argsort(np.char.str_len(names), kind="stable")]]
+    by_chance = (len(label) - 1) * (1 - np.square(np.unique(label, return_counts=True)[1] / len(label)).sum())
+    if np.count_nonzero(np.diff(label)) >= by_chance / 2 or by_chance < _FEWEST_CHANGES:
+        return 0
+    facts = np.sort(content.digest + cases.label).astype("<i8")
+    return int.from_bytes(hashlib.blake2b(facts.tobytes(), digest_size=6).digest())
 
 
 def with_repeats_settled(cases: CaseSet) -> CaseSet:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from routecert.datamodules.case_set import CaseSet, Rows
 from routecert.datamodules.role_data import Split
 from routecert.datamodules.roles.draws import shuffled
+from routecert.datamodules.roles.periods import in_periods
 from routecert.errors import InputError
 from routecert.splits import POPULATION_ROLES, REQUIRED_ROLES, ROUTED_ROLES, Population, Role
 
@@ -82,7 +83,7 @@ def checked_shares(given: Mapping[str, float] | None) -> dict[Role, float]:
 def split_by_unit(
     cases: CaseSet, rows: Rows, shares: Mapping[Role, float], population: Population, seed: int
 ) -> Split:
-    """Assign the units of `rows` to the roles, within the publisher's folds where the cases have them.
+    """Assign the units of `rows` to the roles, within any folds or in order of any times.
 
     For `new_units`, each routed role keeps one random case per unit. For `these_units`, the roles of
     the population share their units, whose cases are assigned at random.
@@ -100,15 +101,22 @@ def split_by_unit(
         groups = [(test, cast(dict[Role, float], held_out), "The test fold")]
         groups += [(train, training if len(valid) else training | tuning, "The train fold")]
         groups += [(valid, tuning, "The valid fold")] if len(valid) else []
+    elif cases.time is not None:
+        later: dict[Role, float] = {"evaluation": drawn.pop("evaluation")}
+        periods = {"earliest": training, "tuning": tuning, "calibration": drawn, "latest": later}
+        members = in_periods(cases, rows, list(periods.values()))
+        groups = [
+            (own, periods[name], f"The {name} period") for own, name in zip(members, periods, strict=True)
+        ]
     roles: dict[Role, Rows] = {}
-    for members, parts, where in groups:
-        needed, found = sum(share > 0 for share in parts.values()), len(np.unique(cases.unit[members]))
+    for of_group, parts, where in groups:
+        needed, found = sum(share > 0 for share in parts.values()), len(np.unique(cases.unit[of_group]))
         if found < needed:
             raise InputError(
                 f"{where} has usable cases of {found} {population.unit}s, and its roles need at least "
                 f"{needed}, as they may not share one. Supply more {population.unit}s."
             )
-        roles |= assign_roles(cases.unit, members, parts, seed)
+        roles |= assign_roles(cases.unit, of_group, parts, seed)
     notes, all_cases = [], {}
     if clustered:
         # The pool's own seed, as a case that is its own unit was already ranked by this one.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from routecert.acquire.guard.limits import Guard
+from routecert.acquire.guard.limits import Guard, obtainable
 from routecert.acquire.policies.base import Policy
 from routecert.acquire.position import Position, Step
 from routecert.acquire.progress import Progress, Stop
@@ -29,6 +29,7 @@ class CasesToRoute:
         available: What the policy may ask for.
         at_hand: What can be read now. A case that wants anything else waits for it.
         absent: What cannot be had after all. A case that wants it ends with no answer.
+        avoidable: Of what is absent, the sources without which it takes a detour instead.
         read: Called only for what a case has bought. Only the guard and the predictor see the result.
         features: Those of every source at hand, where they are known already. Only bought ones are read.
         stops: By row, why a case cannot be routed at all.
@@ -42,6 +43,7 @@ class CasesToRoute:
     read: ReadSource | None = None
     features: Floats | None = None
     stops: Mapping[int, Stop] = field(default_factory=dict)
+    avoidable: Ints | None = None
 
 
 class Loop:
@@ -98,11 +100,12 @@ class _Block:
             observed=np.zeros(n, np.int64),
             groups=np.zeros((n, len(self.task.sources)), np.int64),
             to_order=np.zeros(n, np.int64),
+            lacked=np.zeros(n, np.int64),
             probabilities=np.full((n, len(self.task.classes)), np.nan),
             residual_size=np.zeros(n, np.int64),
             stops=dict(cases.stops),
         )
-        self.rows, self.wanted = np.arange(n), cases.start
+        self.rows, self.wanted, self.available = np.arange(n), cases.start, cases.available.copy()
         self.features = np.zeros((n, sum(loop.predictor.widths)), np.float32)
         self.values: dict[str, Floats] = {}
         self.key = case_keys(cases.case_id, loop.seed) if loop.policy.reads_key else np.zeros(n, np.int64)
@@ -136,13 +139,27 @@ class _Block:
 
     def decide(self, purchases: int) -> None:
         progress, rows = self.progress, self.rows
-        patterns = progress.start[rows], progress.observed[rows], self.cases.available[rows]
-        step = self.loop.step(Position(self.features[rows], *patterns, self.key[rows], purchases))
+        step = self._step(rows, purchases)
         self.wanted = step.wanted
         if (done := step.wanted == 0).any():
             progress.probabilities[rows[done]] = step.scores[done]
             progress.residual_size[rows[done]] = step.residual_size[done]
             self._keep(~done)
+
+    def _step(self, rows: Ints, purchases: int) -> Step:
+        """A policy learns that a source is absent only by asking for it, and then chooses again."""
+        progress, avoidable = self.progress, self.cases.avoidable
+        patterns = progress.start[rows], progress.observed[rows], self.available[rows]
+        step = self.loop.step(Position(self.features[rows], *patterns, self.key[rows], purchases))
+        if avoidable is None or not len(places := np.flatnonzero(step.wanted & avoidable[rows])):
+            return step
+        blocked = rows[places]
+        progress.lacked[blocked] |= step.wanted[places] & avoidable[blocked]
+        self.available[blocked] &= obtainable(self.task, progress.lacked[blocked])
+        detour = self._step(blocked, purchases)
+        for name, column in vars(step).items():
+            column[places] = getattr(detour, name)
+        return step
 
     def _buyers(self, index: int) -> Ints:
         return self.rows[np.flatnonzero(self.wanted >> index & 1)]

@@ -105,7 +105,9 @@ def _simulated(plan: Plan, table: PredictionTable, cases: EncodedCases) -> Route
         label=own.label,
         attributes=own.attributes,
     )
-    return routed.take(~planning.is_tuning[table.rows])  # the tuning cases are routed in earnest
+    # The tuning cases are routed in earnest. One that lacks a source of the menu may have been on a detour.
+    has_menu = np.bitwise_or.reduce(np.array([0, *plan.menu.patterns])) & ~routed.available == 0
+    return routed.take(~planning.is_tuning[table.rows] & has_menu)
 
 
 def plan_stop_rule(

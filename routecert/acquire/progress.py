@@ -26,6 +26,7 @@ class Progress:
         start, observed: (n,) patterns.
         groups: (n, M) the pattern bought in each round, then zeros.
         to_order: (n,) what a case waits for, or 0.
+        lacked: (n,) what it wanted, could not have, and was routed around.
         probabilities: (n, C), NaN unless the route is complete.
         residual_size: (n,), 0 unless the route is complete.
         stops: By row, for the cases that cannot go on.
@@ -35,6 +36,7 @@ class Progress:
     observed: Ints
     groups: Ints
     to_order: Ints
+    lacked: Ints
     probabilities: NDArray[np.float64]
     residual_size: Ints
     stops: dict[int, Stop]

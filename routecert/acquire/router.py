@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, compress, product
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from tqdm import tqdm
 
 from routecert.acquire.encoded import EncodedCases, values_of
 from routecert.acquire.guard.fitting import fit_guard
-from routecert.acquire.guard.limits import Guard, obtainable
+from routecert.acquire.guard.limits import Guard
 from routecert.acquire.loop import CasesToRoute, Loop
 from routecert.acquire.options import PolicyOptions
 from routecert.acquire.policies.base import Policy
@@ -160,6 +161,12 @@ class Router:
                     yield place, routed
                 bar.update(sum(len(batch["case_id"]) for batch in batches))
 
+    @cached_property
+    def _can_buy(self) -> bool:
+        """The tuning cases decide it, so that no calibration case bears on another's route."""
+        role: Role = "tuning" if self.data.splits.case_ids.get("tuning") else "calibration"
+        return any((batch["available"] != batch["observed"]).any() for batch in self.data.loader(role))
+
     def _training(self) -> Training:
         task, own_encoders = self.data.task, list[str]()
         if isinstance(self.models, ReferencePredictor):
@@ -254,7 +261,11 @@ class Router:
         self, loop: Loop, record: PolicyRecord, role: Role, cases: EncodedCases, batches: Sequence[Batch]
     ) -> RoutedCases:
         task, to_route = self.data.task, unguarded(cases, loop.predictor)
-        progress = loop.run(_guarded(to_route, loop, batches) if loop.guard else to_route)
+        if loop.guard:
+            to_route = replace(
+                to_route, read=lambda source, rows: (values_of(batches, source.name)[rows], {})
+            )
+        progress = loop.run(_as_in_service(to_route, loop, can_buy=self._can_buy))
         return RoutedCases(
             task=task,
             policy=record,
@@ -272,18 +283,15 @@ class Router:
             reference=cases.reference,
             label=cases.label,
             attributes=cases.attributes,
+            lacked=progress.lacked,
         )
 
 
-def _guarded(cases: CasesToRoute, loop: Loop, batches: Sequence[Batch]) -> CasesToRoute:
-    """As in service: the guard reads what is bought, and a seldom missing source looks available."""
-    assert loop.guard is not None
+def _as_in_service(cases: CasesToRoute, loop: Loop, *, can_buy: bool) -> CasesToRoute:
+    """An absent source looks available until the policy asks for it."""
+    if not can_buy:
+        return replace(cases, available=cases.start)
     task = loop.task
-    known_absent = task.full_pattern & ~cases.at_hand & ~task.pattern_of(loop.guard.seldom_missing)
-    absent = obtainable(task, known_absent) & ~cases.at_hand
-    return replace(
-        cases,
-        available=cases.available | absent,
-        absent=absent,
-        read=lambda source, rows: (values_of(batches, source.name)[rows], {}),
-    )
+    absent = task.full_pattern & ~cases.at_hand
+    needed = task.pattern_of(loop.guard.seldom_missing) if loop.guard else 0
+    return replace(cases, available=cases.available | absent, absent=absent, avoidable=absent & ~needed)

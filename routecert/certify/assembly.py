@@ -7,11 +7,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from routecert.cases import NO_TARGET
 from routecert.certify import families
 from routecert.certify.certificate import Certificate
 from routecert.certify.certifiers.base import Certifier
 from routecert.certify.families import Candidate
-from routecert.certify.metrics import calibration_metrics, cell_counts, evaluation_metrics
+from routecert.certify.metrics import calibration_metrics, cell_counts, evaluation_metrics, true_classes
 from routecert.certify.outcomes import CellIndex, Outcomes, PolicyOutcomes
 from routecert.certify.procedures.audit import audit_cells
 from routecert.certify.procedures.bill import bound_bill
@@ -75,7 +76,7 @@ def assemble(
     notes += _sampling_notes(index, given, member.calibration, per_unit, population.unit)
     if options.may_test_all_cases and per_unit == "one" and not len(member.tuning):
         notes.append("There are no tuning cases for per_unit auto to choose on. Give some, or set it to all.")
-    bill = None
+    bill, is_labelled = None, (evaluation.label != NO_TARGET).any()
     if options.bill_delta is not None and len(evaluation):
         bill = bound_bill(index, entries, member.calibration, evaluation, cost_limit)
     certificate = Certificate(
@@ -90,6 +91,7 @@ def assemble(
         notes=notes,
         per_unit=per_unit,
         bill=bill,
+        true_classes=true_classes(index, entries, evaluation if is_labelled else member.calibration),
     )
     return certificate, tried
 

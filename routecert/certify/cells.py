@@ -9,6 +9,7 @@ from routecert.certify.options import CertificationOptions
 from routecert.task import Task
 
 POOLED = "(all patterns)"
+DETOUR = " (without "
 _MAX_ENUMERATED_SOURCES = 12
 
 
@@ -36,6 +37,14 @@ class CellRule:
 
     def of_route(self, start: int, terminal: int) -> str | None:
         return self.of_text(self._name(terminal))
+
+    def of_case(self, start: int, terminal: int, lacked: int) -> str | None:
+        """A case that went without a source is unlike those that never wanted it, so it is tested apart.
+
+        How often a source is absent then changes the size of a cell, and not the kind of its cases.
+        """
+        name = self.of_route(start, terminal)
+        return f"{name}{DETOUR}{self._name(lacked)})" if name and lacked and not self.is_baseline else name
 
     def listed(self) -> list[str]:
         """The cells that the options name, if any."""

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from routecert.cases import PolicyRecord, RoutedCases
 from routecert.certify.cells import Cell, CellRule
 from routecert.certify.display import as_html, as_line
-from routecert.certify.entries import Bill, Counts, MissEntry, PatternEntry, answered
+from routecert.certify.entries import Bill, Counts, MissEntry, PatternEntry, TrueClass, answered
 from routecert.certify.metrics import cell_counts
 from routecert.certify.options import CertificationOptions
 from routecert.certify.outcomes import CellIndex, Outcomes
@@ -72,6 +72,8 @@ class Certificate:
             certifier, whose code a reader may lack, or of another version.
         per_unit: Whether `one` or `all` of a unit's cases were tested, where units have several.
         bill: The bounds on the mean cost and the answered share, where there are evaluation cases.
+        true_classes: What became of each true class among the evaluation cases, or with none among the
+            calibration cases. These shares are measured, and not guaranteed.
     """
 
     options: CertificationOptions
@@ -91,6 +93,7 @@ class Certificate:
     as_issued: Mapping[str, Any] | None = None
     per_unit: Literal["one", "all"] | None = None
     bill: Bill | None = None
+    true_classes: Sequence[TrueClass] | None = None
 
     def __repr__(self) -> str:
         return as_line(self)
@@ -140,13 +143,18 @@ class Certificate:
         index = CellIndex(self.cell_rule, list(self._entries), (), task.classes, self.gives_sets)
         return outcomes_of(cases, RouteKinds.of(cases), index, self._starts)
 
-    def decide(self, start: int, terminal: int, probabilities: ArrayLike) -> Decision:
-        """Answer or decline one case, given its patterns and its probability for each class."""
+    def decide(self, start: int, terminal: int, probabilities: ArrayLike, lacked: int = 0) -> Decision:
+        """Answer or decline one case, given its patterns and its probability for each class.
+
+        `lacked` holds the sources that the case wanted and went without.
+        """
         classes, values = self._routed_task().classes, np.asarray(probabilities, dtype=np.float64)
         if values.shape != (len(classes),):
             raise InputError(f"The probabilities have shape {values.shape}. Give one for each of {classes}.")
         is_cov, prediction = self.gives_sets, int(values.argmax())
-        entry = self._entry(self.cell_rule.of_route(int(start), int(terminal)), classes[prediction])
+        entry = self._entry(
+            self.cell_rule.of_case(int(start), int(terminal), int(lacked)), classes[prediction]
+        )
         members = tuple(range(len(classes))) if is_cov else None
         if int(start) not in self._starts:
             return Decision(False, None, "calibration did not cover this start", None, members)
@@ -155,6 +163,9 @@ class Certificate:
             reason = "the model gave no finite probabilities"
             if self.policy is not None and "guard" in self.policy.settings:
                 reason += ", or the inputs failed the guard"
+        elif lacked and (entry is None or entry.status == "declined"):
+            wanted = self._routed_task().pattern_name(int(lacked))
+            reason = f"the certified route needs {wanted}, which cannot be had"
         elif entry is None:
             reason = "calibration never reached this pattern"
         elif entry.status == "declined":
@@ -233,5 +244,5 @@ class Certificate:
 
 _STORED_FIELDS = (
     *("misses", "options", "population", "task", "policy", "evaluation", "unseen", "calibration", "starts"),
-    *("policy_index", "family", "notes", "provenance", "per_unit", "bill"),
+    *("policy_index", "family", "notes", "provenance", "per_unit", "bill", "true_classes"),
 )

@@ -104,12 +104,14 @@ def _guides(
 def _index(
     task: Task, cell_rule: CellRule, routes: Sequence[RouteKinds], starts: Mapping[int, int], gives_sets: bool
 ) -> CellIndex:
-    pairs = sorted({pair for member in routes for pair in member.pairs}, key=lambda pair: pair[::-1])
-    reached = (cell_rule.of_route(start, end) for start, end in pairs if start in starts)
+    kinds = sorted(
+        {kind for member in routes for kind in member.kinds}, key=lambda kind: (*kind[1:], kind[0])
+    )
+    reached = (cell_rule.of_case(*kind) for kind in kinds if kind[0] in starts)
     names = dict.fromkeys([*filter(None, reached), *cell_rule.listed()])
     if not cell_rule.is_pattern:  # an order that no evaluation case can change
         names = dict.fromkeys(sorted(names))
-    patterns = list(dict.fromkeys(task.pattern_name(end) for _, end in pairs))
+    patterns = list(dict.fromkeys(task.pattern_name(end) for _, end, _ in kinds))
     return CellIndex(
         cell_rule, cell_rule.split_by_class(list(names), task.classes), patterns, task.classes, gives_sets
     )
@@ -152,7 +154,8 @@ def _with_every_stage(
     reason = "no tuning or calibration case stops at this stage"
     unused = (name for name in map(task.pattern_name, stages) if name not in listed)
     blanks = [PatternEntry(name, alpha=cell_rule.options.alpha).declined(reason) for name in unused]
-    return sorted([*entries, *blanks], key=lambda entry: task.parse_pattern(entry.pattern))
+    places = {task.pattern_name(pattern): pattern for pattern in (0, *stages)}  # detours come last
+    return sorted([*entries, *blanks], key=lambda entry: places.get(entry.pattern, task.full_pattern + 1))
 
 
 def _cost_limit(family: Sequence[RoutedCases]) -> float | None:

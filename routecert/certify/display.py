@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from routecert.certify.certificate import Certificate
 
 _MOST_ROWS = 50
+CLASS_HEADER = ["true class", "cases", "answered rightly", "answered wrongly", "declined"]
 
 
 def as_line(certificate: "Certificate") -> str:
@@ -32,10 +33,22 @@ def as_html(certificate: "Certificate") -> str:
             f"answered{cost}."
         )
     lines += certificate.notes
-    if (n_tries := certificate.provenance.get("n_tries", 1)) > 1:
-        lines.append(f"{n_tries} settings were tried. Keeping the best of them voids the guarantee.")
     below = "".join(f"<p>{escape(line)}</p>" for line in lines)
-    return f"<p><strong>{escape(certificate.statement)}</strong></p><table>{''.join(rows)}</table>{below}"
+    classes = "".join(_row("td", cells) for cells in class_rows(certificate))
+    classes = classes and f"<table>{_row('th', CLASS_HEADER)}{classes}</table>"
+    statement = f"<p><strong>{escape(certificate.statement)}</strong></p>"
+    return f"{statement}{classes}<table>{''.join(rows)}</table>{below}"
+
+
+def class_rows(certificate: "Certificate") -> list[list[str]]:
+    """Under `CLASS_HEADER`. Of many classes, those that are most often answered wrongly."""
+    shown = list(certificate.true_classes or ())
+    if len(shown) > _MOST_ROWS:
+        shown = sorted(shown, key=lambda own: -own.wrong)[:_MOST_ROWS]
+    return [
+        [own.name, f"{own.n_cases:,}", *(f"{share:.1%}" for share in (own.right, own.wrong, own.declined))]
+        for own in shown
+    ]
 
 
 def _cells(entry: PatternEntry, rule: float | None) -> list[str]:

@@ -146,6 +146,17 @@ class Bill:
 
 
 @dataclass(frozen=True)
+class TrueClass:
+    """The shares of one true class that were answered rightly, answered wrongly and declined."""
+
+    name: str
+    n_cases: int
+    right: float
+    wrong: float
+    declined: float
+
+
+@dataclass(frozen=True)
 class Verdicts:
     """An entry for each cell of the index, in order."""
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routecert.cases import NO_TARGET
-from routecert.certify.entries import Counts, PatternEntry, answered, lowest_probabilities
+from routecert.certify.entries import Counts, PatternEntry, TrueClass, answered, lowest_probabilities
 from routecert.certify.outcomes import CellIndex, Outcomes
 
 
@@ -34,13 +34,24 @@ def evaluation_metrics(index: CellIndex, entries: Sequence[PatternEntry], cases:
         metrics["label_risk"] = _mean(
             cases, cases.prediction != cases.label, answers & (cases.label != NO_TARGET)
         )
-    if index.options.miss_cap:
+    if index.options.miss_limits:
         missed = answers & (cases.prediction != cases.label)
         metrics["missed"] = {
             name: _mean(cases, missed, cases.label == index.classes.index(name))
-            for name in index.options.miss_cap
+            for name in index.options.miss_limits
         }
     return metrics
+
+
+def true_classes(index: CellIndex, entries: Sequence[PatternEntry], cases: Outcomes) -> list[TrueClass]:
+    answers, is_right = answered(entries, cases), cases.prediction == cases.label
+    fates = answers & is_right, answers & ~is_right, ~answers
+    members = ((name, cases.label == position) for position, name in enumerate(index.classes))
+    return [
+        TrueClass(name, int(own.sum()), *(cases.mean(fate, own) for fate in fates))
+        for name, own in members
+        if own.any()
+    ]
 
 
 def cell_counts(entries: Sequence[PatternEntry], cases: Outcomes) -> list[Counts]:

@@ -36,7 +36,8 @@ class CertificationOptions(Stored):
             choose one cutoff on a part of calibration, and test it on the rest.
         class_alpha: Caps by answered class, such as {normal: 0.05}. Each pattern and class is then
             certified on its own, and the classes not named get `alpha`.
-        miss_cap: Caps on the share of a true class that is answered wrongly, such as {MI: 0.1}.
+        miss_cap: Caps on the share of a true class that is answered wrongly, such as {MI: 0.1}. A cap of
+            1 accepts any share.
         cells: What is certified as one: a terminal `pattern`, a `start` with its terminal pattern, all
             patterns with the same `n_missing` sources, or a cell of `map`. `pooled` and `global_cutoff`
             are baselines with no guarantee for any pattern.
@@ -85,7 +86,7 @@ class CertificationOptions(Stored):
     scope: Literal["pointwise", "simultaneous"] = "simultaneous"
     test: Literal["tuned_start", "split"] = "tuned_start"
     class_alpha: dict[str, Share] = field(default_factory=dict)
-    miss_cap: dict[str, Share] = field(default_factory=dict)
+    miss_cap: dict[str, AboveZeroToOne] = field(default_factory=dict)
     cells: Literal["pattern", "start", "n_missing", "map", "pooled", "global_cutoff"] = "pattern"
     cell_map: dict[str, list[str]] = field(default_factory=dict)
     patterns: list[str] = field(default_factory=list)
@@ -154,9 +155,14 @@ class CertificationOptions(Stored):
         return self.shares_from == "calibration"
 
     @property
+    def miss_limits(self) -> dict[str, float]:
+        """The caps on misses that need a test."""
+        return {name: cap for name, cap in self.miss_cap.items() if cap < 1}
+
+    @property
     def needs_labels(self) -> bool:
         """Whether calibration cases need their true class, whatever the target."""
-        return bool(self.miss_cap or self.prevalence)
+        return bool(self.miss_limits or self.prevalence)
 
     def spendable(self, delta: float) -> float:
         """What the tests of one look may spend of a δ."""
@@ -215,7 +221,7 @@ class CertificationOptions(Stored):
     def _check_combination(self) -> None:
         risk_only = {
             "class_alpha": bool(self.class_alpha),
-            "miss_cap": bool(self.miss_cap),
+            "miss_cap": bool(self.miss_limits),
             "audit_cap": self.audit_cap is not None,
             "family": self.family != "none",
             "looks": self.looks > 1,
@@ -257,7 +263,7 @@ class CertificationOptions(Stored):
                 is_class_path(self.kind) and (self.test == "split" or self.family == "sequential")
             ),
             "family sequential takes neither test split nor miss_cap. Use family simultaneous": (
-                self.family == "sequential" and (self.test == "split" or bool(self.miss_cap))
+                self.family == "sequential" and (self.test == "split" or bool(self.miss_limits))
             ),
         }
         for message in (message for message, holds in conflicts.items() if holds):

@@ -1,5 +1,6 @@
 """Certificates on disk: every one that a run issued is kept, with what it was computed from."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,11 +15,13 @@ from routecert.certify.certificate import Certificate
 from routecert.certify.certification import certify
 from routecert.certify.options import CertificationOptions
 from routecert.certify.translation import certifier_of
+from routecert.certify.tries import Tries
 from routecert.errors import InputError
 from routecert.parts import is_class_path
 from routecert.run_folder import STAGES, RunFolder
 from routecert.store.code import code_hash
 from routecert.store.files import hash_file, hash_json, read_json, write_json, write_text
+from routecert.store.formats import to_plain
 from routecert.store.migrations import migrate_certificate, unsafe_rules
 
 
@@ -51,12 +54,11 @@ def record(
         "routed": routed,
         "files": {_relative(run, path): hash_file(path) for path in files},
         "try_id": this_try,
-        "n_tries": len(recorded_tries(run) | {this_try}),
     }
+    issued = [*kept_certificates(run), certificate.to_json() | {"provenance": provenance}]
     if certificate.options.looks > 1:
-        issued = [*_kept(run), {"options": certificate.options.to_json(), "provenance": provenance}]
-        provenance |= {"look": _count_looks(run, issued), "n_tries": _count_tries(issued)}
-    certificate = replace(certificate, provenance=provenance)
+        provenance["look"] = _count_looks(run, issued)
+    certificate = after_tries(replace(certificate, provenance=provenance), issued)
     content = certificate.to_json()
     write_json(kept := kept_path(run, content), content)
     if newest:
@@ -105,14 +107,29 @@ def _test_counts(stored: Mapping[str, Any]) -> list[tuple[int, int]]:
     return [(entry["n_answered"], entry["n_errors"]) for entry in stored["patterns"]]
 
 
-def recorded_tries(run: RunFolder) -> set[str]:
-    return {path.stem.split("-")[0] for path in run.certificates.glob("*-*.json")}
+def after_tries(certificate: Certificate, issued: Sequence[Mapping[str, Any]]) -> Certificate:
+    """The certificate with the probability that is left after all the `issued` ones, of which it is one."""
+    tries = Tries.among(issued)
+    n_tries = _count_settings(issued) if certificate.options.looks > 1 else tries.count
+    provenance = {**certificate.provenance, "n_tries": n_tries, "tries": to_plain(tries)}
+    return replace(certificate, provenance=provenance, as_issued=None).with_statement_kept()
 
 
-def count_tries(run: RunFolder, certificate: Certificate) -> int:
-    """The settings tried in a folder, also after this certificate. A declared look is no further try."""
-    counted = _count_tries(_kept(run)) if certificate.options.looks > 1 else len(recorded_tries(run))
-    return int(max(counted, certificate.provenance["n_tries"]))
+def as_it_stands(run: RunFolder, certificate: Certificate) -> Certificate:
+    """With the tries that came after it too, and those on the same data in the folders beside its own."""
+    issued, data = [certificate.to_json(), *kept_certificates(run)], certificate.provenance.get("data_hash")
+    for folder in _neighbours(run) if data else ():
+        # Another's folder may be closed to us, or be no run at all.
+        with suppress(InputError, OSError, KeyError, TypeError):
+            issued += [c for c in kept_certificates(folder) if c["provenance"].get("data_hash") == data]
+    if Tries.among(issued).count <= Tries.of(certificate.provenance).count:
+        return certificate
+    return after_tries(certificate, issued)
+
+
+def _neighbours(run: RunFolder) -> list[RunFolder]:
+    parents = {run.root.absolute().parent, run.root.resolve().parent}
+    return [RunFolder(parent / name) for parent in parents for name in next(os.walk(parent), ("", [], []))[1]]
 
 
 def check_look(options: CertificationOptions, look: int, where: object) -> None:
@@ -124,7 +141,7 @@ def check_look(options: CertificationOptions, look: int, where: object) -> None:
         )
 
 
-def _kept(run: RunFolder) -> list[Mapping[str, Any]]:
+def kept_certificates(run: RunFolder) -> list[Mapping[str, Any]]:
     return [migrate_certificate(read_json(path)) for path in sorted(run.certificates.glob("*-*.json"))]
 
 
@@ -148,7 +165,8 @@ def _count_looks(run: RunFolder, issued: Sequence[Mapping[str, Any]]) -> int:
     return look
 
 
-def _count_tries(issued: Sequence[Mapping[str, Any]]) -> int:
+def _count_settings(issued: Sequence[Mapping[str, Any]]) -> int:
+    """A declared look is no further setting."""
     tries_by_look = Counter({each["provenance"]["try_id"]: _cases_of(each) for each in issued}.values())
     return max([len({hash_json(each["options"]) for each in issued}), *tries_by_look.values()])
 

@@ -12,21 +12,23 @@ from routecert.certify.outcomes import NO_CELL, CellIndex, Outcomes
 
 @dataclass(frozen=True)
 class RouteKinds:
-    """The distinct (start, terminal) pairs of some cases, sorted by terminal, and each case's pair."""
+    """The distinct (start, terminal, lacked) of some cases, sorted by terminal, and each case's kind."""
 
-    pairs: Sequence[tuple[int, int]]
+    kinds: Sequence[tuple[int, int, int]]
     which: NDArray[np.int64]
 
     @classmethod
     def of(cls, cases: RoutedCases) -> "RouteKinds":
-        starts, terminals = _distinct(cases.start), _distinct(cases.terminal)
-        codes = np.searchsorted(terminals, cases.terminal) * len(starts) + np.searchsorted(
-            starts, cases.start
-        )
+        columns = cases.terminal, cases.lacked, cases.start
+        values = [_distinct(column) for column in columns]
+        sizes = [max(len(own), 1) for own in values]
+        codes = np.ravel_multi_index(tuple(map(np.searchsorted, values, columns)), sizes)
         distinct = _distinct(codes)
-        terminal, start = np.divmod(distinct, max(len(starts), 1))
-        pairs = list(zip(starts[start].tolist(), terminals[terminal].tolist(), strict=True))
-        return cls(pairs, np.searchsorted(distinct, codes))
+        terminal, lacked, start = (
+            own[places].tolist()
+            for own, places in zip(values, np.unravel_index(distinct, sizes), strict=True)
+        )
+        return cls(list(zip(start, terminal, lacked, strict=True)), np.searchsorted(distinct, codes))
 
 
 def outcomes_of(
@@ -42,8 +44,8 @@ def outcomes_of(
     if index.gives_sets:
         runner_up = np.partition(probabilities, -2, axis=1)[:, -2].copy()
     positions = {name: position for position, name in enumerate(index.patterns)}
-    patterns = [positions.get(cases.task.pattern_name(end), NO_CELL) for _, end in routes.pairs]
-    names = [index.cell_rule.of_route(start, end) if start in starts else None for start, end in routes.pairs]
+    patterns = [positions.get(cases.task.pattern_name(end), NO_CELL) for _, end, _ in routes.kinds]
+    names = [index.cell_rule.of_case(*kind) if kind[0] in starts else None for kind in routes.kinds]
     return Outcomes.independent(
         cell=index.cell_indices(names, routes.which, prediction),
         pattern=np.array(patterns, dtype=np.int64)[routes.which],

@@ -41,7 +41,8 @@ def check_options(tables: Tables, options: CertificationOptions, new_units: bool
         )
     if options.bill_delta is None and "evaluation" in tables:
         raise InputError("The evaluation table serves the bill, and bill_delta is null. Set bill_delta.")
-    needs = {"class_alpha": ("prediction",), "miss_cap": ("prediction", "label"), "prevalence": ("label",)}
+    needs: dict[str, tuple[str, ...]] = {"class_alpha": ("prediction",), "prevalence": ("label",)}
+    needs |= {"miss_cap": ("prediction", "label")} if options.miss_limits else {}
     needs |= {"cost_limit": ("cost",)}
     # Where units repeat in one table, another's rows cannot be taken for independent cases.
     if options.tests_all_cases or any(first_repeat(list(t.columns.get("unit", ()))) for t in tables.values()):

@@ -25,12 +25,15 @@ from routecert.certify.certificate import Certificate
 from routecert.certify.options import BY_CLASS, CertificationOptions
 from routecert.certify.outcomes import CellIndex, Outcomes
 from routecert.certify.records import record
+from routecert.certify.table_questions import OF_TABLES, about_table
 from routecert.certify.translation import cell_rule_of
+from routecert.data.questions.asking import refuse_open
 from routecert.errors import InputError
 from routecert.readers.names import position_of
 from routecert.run_folder import RunFolder
 from routecert.splits import Population
 from routecert.store.files import write_named_by_hash
+from routecert.store.ownership import check_own_folder
 
 _SOME_OTHER_CLASS = -2
 _DESCRIPTIONS = {
@@ -81,6 +84,7 @@ def certify_table(
         if columns is not None:
             tables[role] = CaseTable.of_arrays(columns, role)
     certificate = certify_tables(tables, CertificationOptions(**options), population)
+    refuse_open(about_table(certificate, tables["calibration"]), OF_TABLES)
     return certificate if out is None else store(certificate, tables, Path(out))
 
 
@@ -116,10 +120,8 @@ def certify_tables(
 def store(certificate: Certificate, tables: Tables, out: Path) -> Certificate:
     """Write the cases and their certificate in the layout of a run folder."""
     run = RunFolder(out)
-    if run.splits.exists():
-        raise InputError(
-            f"{out} is a run folder, whose certificate this would replace. Choose another folder."
-        )
+    check_own_folder(run, of_table=True)
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = write_named_by_hash(run.routed, partial(save_tables, tables), "table-")
     return record(run, certificate, [path], {})
 

@@ -16,7 +16,7 @@ COMMANDS = {
     "fit": "train the models, route the held-out cases and certify",
     "certify": "route and certify from a run's checkpoints",
     "test": "report the models' own metrics",
-    "compare": "certify every policy across budgets, side by side",
+    "compare": "compare policies across budgets, side by side",
     "resplits": "redraw calibration and evaluation from the routed cases",
     "study": "train several seeds, resplit each and aggregate",
     "report": "write a self-contained HTML report",

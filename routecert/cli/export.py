@@ -3,15 +3,19 @@
 from pathlib import Path
 
 from routecert.deploy.export import export as write_bundle
+from routecert.deploy.manifest import read_manifest
+from routecert.report.terminal import print_line
 from routecert.run_folder import RunFolder
 
 
-def export(*, run_dir: Path, out: Path) -> None:
+def export(*, run_dir: Path, out: Path, allow_training_rows: bool = False) -> None:
     """Write a bundle for deployment.
 
     Args:
         run_dir: A run folder with a certificate.
         out: The bundle: a folder that does not exist yet.
+        allow_training_rows: Accept a model that stores its training rows, such as nearest neighbours.
     """
-    bundle_id = write_bundle(RunFolder(run_dir), out)
+    bundle_id = write_bundle(RunFolder(run_dir), out, allow_training_rows=allow_training_rows)
+    print_line(read_manifest(out)[1].statement)
     print(f"Bundle: {out}\nId: {bundle_id}")

@@ -11,6 +11,7 @@ from pathlib import Path
 import yaml
 
 from routecert.certify.options import CertificationOptions
+from routecert.certify.rare_classes import about_labels
 from routecert.cli.parsing import DialectFlags
 from routecert.errors import InputError
 from routecert.readers.dialect import Dialect
@@ -47,7 +48,27 @@ def init(table: Path, *, label: str, dialect: DialectFlags) -> None:
     data += _label_lines(rows, label)
     columns = profile(rows, label)
     data += [*_unit_lines(rows, columns, label), *_source_lines(rows, columns)]
-    print(_DRAFT.format(data="\n    ".join(data), alpha=CertificationOptions.alpha))
+    draft = _DRAFT.format(data="\n    ".join(data), alpha=CertificationOptions.alpha)
+    print(draft, *_question_lines(draft), sep="\n")
+
+
+def _question_lines(draft: str) -> Iterator[str]:
+    """What `fit` would ask of the draft as it stands."""
+    from routecert.datamodules import OwnData  # this imports Lightning
+
+    data = OwnData(**yaml.safe_load(draft)["data"]["init_args"])
+    cases = data.read()
+    questions = data.questions_about(cases) + about_labels(
+        cases.task.classes, cases.label, CertificationOptions()
+    )
+    if questions:
+        print(
+            f"note: The config ends with {len(questions)} open question(s). Answer before you fit.",
+            file=sys.stderr,
+        )
+        yield "# `fit` stops until these are answered. An option --data.NAME is a key under init_args."
+    for question in questions:
+        yield from (f"# {_one_line(line)}" for line in question.lines())
 
 
 def _label_lines(table: Table, label: str) -> Iterator[str]:

@@ -37,13 +37,11 @@ def monitor(
             "If one can have several, give `predict` a --unit_column, or alarms may be false.",
             "yellow",
         )
-    if monitor.n_repeats:
-        print_line(f"{monitor.n_repeats} cases are of a unit that was seen before, and are not tested.")
     if monitor.n_outside:
         print_line(f"{monitor.n_outside} cases began outside the certificate's population, and declined.")
     if outcomes:
         if idle := see_outcomes(monitor, known):
-            print_line(f"{idle} outcomes are of declined or untested cases, which bear on no cap.")
+            print_line(f"{idle} outcomes are of declined cases, which bear on no cap.")
         _print_risk(monitor)
     _print_mix(monitor)
     alarms = [watch.alarm_at for watch in monitor.risk.values()]
@@ -54,20 +52,22 @@ def monitor(
 def _print_risk(monitor: Monitor) -> None:
     rows = []
     for name, watch in monitor.risk.items():
-        verdict = f"ALARM at outcome {watch.alarm_at}" if watch.alarm_at else "no alarm"
+        verdict = f"ALARM at unit {watch.alarm_at}" if watch.alarm_at else watch.verdict
         wrong = f"{watch.n_errors}/{watch.n_outcomes}"
         rows.append([name, wrong, f"{watch.cap:g}", f"{watch.evidence:.3g}", verdict])
     evidence = f"evidence (alarm at {monitor.threshold:.3g})"
     print_table(["entry", "wrong/outcomes", "cap", evidence, "risk"], rows)
     if waiting := sum(watch.n_waiting for watch in monitor.risk.values()):
         print_line(f"{waiting} answers have no outcome yet, and count as right until they do.")
+    if any(watch.verdict == "cannot tell" for watch in monitor.risk.values()):
+        print_line("Where it cannot tell, too few outcomes are known. Collect those of more cases.", "yellow")
 
 
 def _print_mix(monitor: Monitor) -> None:
     total = max(sum(watch.n_cases for watch in monitor.mix.values()), 1)
     rows = []
     for name, watch in monitor.mix.items():
-        verdict = f"DRIFT at case {watch.alarm_at}" if watch.alarm_at else "no alarm"
+        verdict = f"DRIFT at unit {watch.alarm_at}" if watch.alarm_at else "no alarm"
         shares = f"{watch.n_cases / total:.3f}", f"{watch.calibration_share:.3f}"
         rows.append([name, str(watch.n_cases), *shares, verdict])
     print_table(["pattern", "cases", "share", "in calibration", "mix"], rows)

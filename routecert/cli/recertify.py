@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from routecert import deploy
 from routecert.certify import CertificationOptions
 from routecert.cli.parsing import DialectFlags, FieldsOf
+from routecert.deploy.manifest import run_beside
 from routecert.readers.dialect import Dialect
 from routecert.report.terminal import print_certificate, print_line
 
@@ -32,6 +33,8 @@ def recertify(
     dx: dict[str, str] | None = None,
     identical_rows: Literal["one_unit", "separate"] | None = None,
     own_ids: bool = False,
+    independent_rows: bool = False,
+    missing: Literal["not_ordered", "unavailable"] | None = None,
     costs: dict[str, float] | None = None,
     max_mean_cost: float | None = None,
     min_answered: float | None = None,
@@ -55,6 +58,8 @@ def recertify(
         dx: Or their classes by #Dx: code, as CODE=CLASS and other=CLASS.
         identical_rows: With no units, whether identical rows are copies or different cases.
         own_ids: A unit that shares its name with an old one is another.
+        independent_rows: You know that the rows are independent, whatever a column suggests.
+        missing: Why values are absent here: they can be ordered in service, or they cannot.
         costs: New prices, as SOURCE=COST.
         max_mean_cost: Aim at the most answers within this mean cost.
         min_answered: Aim at the least cost that answers this share.
@@ -80,9 +85,11 @@ def recertify(
         tuning_share=tuning_share,
         identical_rows=identical_rows,
         own_ids=own_ids,
+        independent_rows=independent_rows,
+        missing=missing,
         **guarantee,
     )
     for note in certificate.provenance["site_notes"]:
         print_line(note)
     print_certificate(certificate)
-    print_line(f"Bundle: {out}")
+    print_line(f"Bundle: {out}. Its cases, which `verify` needs, stay in {run_beside(out).root}")

@@ -52,10 +52,13 @@ class CompareOptions:
     Attributes:
         policies: Names or class paths, as [look_ahead,greedy]. By default, ours and the run's own.
         budgets: As [2,4]. By default, up to four.
+        certify_each: Certify and evaluate every row too. Each is then a try, and lowers the probability of
+            the run's certificates. Otherwise only the tuning cases are read.
     """
 
     policies: list[str] | None = None
     budgets: list[float] = field(default_factory=list)
+    certify_each: bool = False
 
 
 def add_run_options(parser: ArgumentParser, command: str) -> None:

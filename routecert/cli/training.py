@@ -41,15 +41,20 @@ def test(configuration: Configuration) -> None:
 
 def compare(configuration: Configuration) -> None:
     pipeline = configuration.pipeline()
-    result = pipeline.compare(configuration.config.policies, configuration.config.budgets)
+    config = configuration.config
+    result = pipeline.compare(config.policies, config.budgets, certify=config.certify_each)
+    shown = {name: title for name, title in _COMPARED.items() if name in result["rows"][0]}
+    if not config.certify_each:
+        shown.pop("tuning_answered_fraction")
     cells = [
-        [row["policy"], *("-" if row[name] is None else f"{row[name]:.3f}" for name in _COMPARED)]
+        [row["policy"], *("-" if row[name] is None else f"{row[name]:.3f}" for name in shown)]
         for row in result["rows"]
     ]
-    print_table(["policy", *_COMPARED.values()], cells)
+    print_table(["policy", *shown.values()], cells)
     print_line(
-        "Choose by the last column, or let certification.family choose. A choice made on the other "
-        "columns has seen calibration, and voids that row's certificate."
+        f"Each of these {len(cells)} settings was a try, which later certificates and bundles count."
+        if config.certify_each
+        else "These are forecasts from the tuning cases. No calibration case was read, so no try was spent."
     )
     if sizes := result["mean_residual_size"]:
         print_line(f"Needs a pair: {result['needs_a_pair']:.1%} of the tuning cases.")

@@ -34,12 +34,19 @@ def file_blocks(path: Path, choose: Choose, wanted: Wanted, dialect: Dialect) ->
         yield from _array_blocks(path, {name: load_array(path, stored, name) for name in names})
 
 
+def header_of(path: Path, wanted: Wanted, dialect: Dialect) -> Header:
+    if not holds_arrays(path):
+        return next(iter_table(path, wanted, 1, dialect)).header
+    with open_arrays(path) as stored:
+        return Header(path, stored)
+
+
 def frame_blocks(frame: "Frame", choose: Choose) -> Iterator[Block]:
     path, names = frame.header.path, _chosen(frame.header, choose)
     if not frame.is_table(names):
         yield from _array_blocks(path, frame.as_arrays(names))
         return
-    table = Table(path, frame.as_arrow(names), range(1, len(frame) + 1))
+    table = Table(path, frame.as_arrow(names), range(1, len(frame) + 1), is_typed=True)
     size = piece_rows(len(names), BLOCK_ROWS)
     yield from (table[start : start + size] for start in range(0, len(frame), size))
 

@@ -1,6 +1,6 @@
 """From a block's columns to a source's values. Training and service both read through this."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,13 +33,20 @@ class SourceValues:
 
 
 def read_source(
-    block: Block, source: str, columns: Sequence[str], coders: Mapping[str, Coder], allows_gaps: bool
+    block: Block,
+    source: str,
+    columns: Sequence[str],
+    coders: Mapping[str, Coder],
+    allows_gaps: bool,
+    offsets: Mapping[str, float],
 ) -> SourceValues:
     """Join columns or arrays along their channels. Those with a coder hold categories."""
     parts, channels, faults = [], list[str](), dict[int, str]()
     for column in columns:
         part, bad = (
-            (_codes(block, column, coders[column]), {}) if column in coders else _numbers(block, column)
+            (_codes(block, column, coders[column]), {})
+            if column in coders
+            else _numbers(block, column, offsets.get(column, 0))
         )
         for row, fault in bad.items():
             faults.setdefault(row, f"{block.where(row)}: {fault}.")
@@ -56,6 +63,23 @@ def read_source(
     return SourceValues(values, channels, present, faults)
 
 
+def offsets_for(block: Block, read: SourceValues, columns: Collection[str]) -> dict[str, float]:
+    """For the columns whose values are so far from 0, and so near each other, that float32 merged some."""
+    if read.values.ndim != 2:
+        return {}
+    low, high = np.fmin.reduce(read.values).astype(np.float64), np.fmax.reduce(read.values).astype(np.float64)
+    size, offsets = np.abs(low), {}
+    with np.errstate(invalid="ignore"):
+        suspect = np.flatnonzero(size > (high - low) * np.where(size < 2**24, 1024, 4)).tolist()
+    for place in (place for place in suspect if read.channels[place] in columns):
+        exact = block.numbers_or_faults(read.channels[place])[0].astype(np.float64)
+        exact = np.unique(exact[np.isfinite(exact)])
+        if len(np.unique(exact.astype(np.float32))) < len(exact):
+            step = 10.0 ** np.ceil(np.log10(np.ptp(exact)))
+            offsets[read.channels[place]] = float(exact[0] // step * step)
+    return {column: offset for column, offset in offsets.items() if offset}
+
+
 def read_names(block: Block, column: str) -> list[str]:
     """A column of ids, units or labels, each in the spelling that is kept."""
     texts = block.strings(column)
@@ -69,10 +93,10 @@ def _codes(block: Block, column: str, coder: Coder) -> NDArray[np.float32]:
     return np.array([codes[text] for text in texts], dtype=np.float32)
 
 
-def _numbers(block: Block, column: str) -> tuple[NDArray[np.float32], dict[int, str]]:
+def _numbers(block: Block, column: str, offset: float) -> tuple[NDArray[np.float32], dict[int, str]]:
     numbers, faults = block.numbers_or_faults(column)
     with np.errstate(over="ignore"):
-        values = numbers.astype(np.float32, copy=False)
+        values = (numbers.astype(np.float64) - offset if offset else numbers).astype(np.float32, copy=False)
     if numbers.dtype.itemsize > 4 and (is_infinite := np.isinf(values)).any():
         rows = np.argwhere(is_infinite & np.isfinite(numbers))[:, 0].tolist()
         faults |= dict.fromkeys(rows, f"{column} is beyond the range of float32")

@@ -51,7 +51,10 @@ def as_array(source: Source, given: object) -> NDArray[np.float32]:
         )
     try:
         with np.errstate(over="ignore"):
-            values = np.array(unmasked(given), dtype=np.float32)
+            values: NDArray[Any] = np.array(unmasked(given), dtype=np.float64 if form.offsets else np.float32)
+            if form.offsets and values.size == len(form.channels):
+                offsets = np.reshape([form.offsets.get(column, 0) for column in form.channels], values.shape)
+                values = np.asarray(values - offsets, dtype=np.float32)
     except (TypeError, ValueError):
         raise InputError(
             f"Source {name!r} is not an array of numbers. Give one of shape {form.shape}."

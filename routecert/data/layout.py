@@ -16,10 +16,11 @@ class Layout:
 
     Attributes:
         sources: Each source's columns.
-        fields: The columns of `label` and, where given, of `unit`, `case_id` and `fold`.
+        fields: The columns of `label` and, where given, of `unit`, `time`, `case_id` and `fold`.
         categorical: The sources' columns that are not numbers.
         attributes: Groups for reports.
         blank_cells: What a blank cell makes of its source.
+        recentre: Whether a column may get an offset, so that float32 keeps its values apart.
     """
 
     sources: Mapping[str, Sequence[str]]
@@ -27,6 +28,7 @@ class Layout:
     categorical: Sequence[str]
     attributes: Sequence[str]
     blank_cells: BlankCells = "gap"
+    recentre: bool = True
 
     def __post_init__(self) -> None:
         owners: dict[str, str] = {}

@@ -71,17 +71,21 @@ def live_records(
             "for `recertify`, or in that of --outcomes for `monitor`."
         )
     if reading.label_column:
-        table = label_records(
-            found,
-            reading.label_column,
-            table=reading.labels,
-            id_column=reading.id_column or "case_id",
-            dx=reading.dx,
-            dialect=reading.dialect,
-        )
+        table = labels_of(found, reading)
     for block in record_blocks(found, table, [source.format for source in task.sources]):
         yield _live_cases(block, task, reading)
         notes.update(f"The record was {note}." for note in block.notes)
+
+
+def labels_of(records: Mapping[str, Path], reading: Reading) -> Table:
+    return label_records(
+        records,
+        reading.label_column or "label",
+        table=reading.labels,
+        id_column=reading.id_column or "case_id",
+        dx=reading.dx,
+        dialect=reading.dialect,
+    )
 
 
 def _live_cases(block: RecordBlock, task: Task, reading: Reading) -> LiveCases:

@@ -14,6 +14,7 @@ from routecert.data.columns import SourceValues, read_names, read_source
 from routecert.data.live import UNSTATED, LiveCases, Patterns, Reading, Rows
 from routecert.errors import InputError
 from routecert.readers.header import Header
+from routecert.readers.names import whole_if_so
 from routecert.task import Source, Task
 
 _ONE_OF_SEVERAL = re.compile(r"\[\d+\]$")
@@ -66,8 +67,11 @@ class ServiceReader:
             values = own.values[rows].reshape(len(rows), *source.format.shape)
             return values, {row: own.faults[row] for row in bad}
 
-        named = self.reading.id_column, self.reading.unit_column, self.reading.label_column
-        ids, units, labels = (read_names(block, column) if column else None for column in named)
+        ids = (
+            list(map(whole_if_so, block.strings(self.reading.id_column))) if self.reading.id_column else None
+        )
+        named = self.reading.unit_column, self.reading.label_column
+        units, labels = (read_names(block, column) if column else None for column in named)
         return LiveCases(ids or numbered, at_hand, unavailable, start, read, faults, units, labels)
 
     def _find(self, name: str) -> str | None:
@@ -95,8 +99,8 @@ class ServiceReader:
     def _read(self, block: Block, source: Source) -> SourceValues:
         form, found = source.format, self.sources[source.name]
         coders = {found[name]: partial(form.code_of, name) for name in form.categories if name in found}
-        columns = list(found.values())
-        read = read_source(block, source.name, columns, coders, form.gaps is not None)
+        columns, offsets = list(found.values()), {found[name]: own for name, own in form.offsets.items()}
+        read = read_source(block, source.name, columns, coders, form.gaps is not None, offsets)
         shape = read.values.shape[1:]
         if shape not in (form.shape, (math.prod(form.shape),)):
             raise InputError(

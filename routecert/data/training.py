@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routecert.data.blocks import Block
-from routecert.data.columns import SourceValues, read_names, read_source
+from routecert.data.columns import SourceValues, offsets_for, read_names, read_source
 from routecert.data.digests import name_digest, row_digests
 from routecert.data.gaps import normalized
 from routecert.data.layout import Layout
@@ -33,7 +33,7 @@ class TrainingCases:
 
     Attributes:
         values: (n, width) the sources side by side. An absent source holds 0, and -1 for a category.
-        fields: (n,) each: `present`, `digest`, `label`, any of `unit`, `case_id` and `fold`, and
+        fields: (n,) each: `present`, `digest`, `label`, any of `unit`, `time`, `case_id` and `fold`, and
             `attribute0` onwards. A label is its position in `TrainingReader.labels`, or -1.
     """
 
@@ -66,10 +66,12 @@ class TrainingReader:
     Attributes:
         layout: The one that was given, and after the first block in the header's spelling.
         notes: What was done to how many cases.
+        labels_are_text: The label's column has the type of text.
     """
 
     def __init__(self, layout: Layout) -> None:
         self.layout, self.notes = layout, list[str]()
+        self.labels_are_text = False
         self._labels = _Codes(layout.fields["label"], MAX_CLASSES, "classes")
         self._categories: dict[str, _Codes] = {}
         self._formats: dict[str, SourceFormat] = {}
@@ -93,6 +95,7 @@ class TrainingReader:
         for block in blocks:
             if not self._formats:
                 self.layout = self.layout.spelt_as_in(block.header)
+                self.labels_are_text = block.is_typed_text(self.layout.fields["label"])
                 self._categories = {
                     column: _Codes(column, MAX_CATEGORIES, "categories") for column in self.layout.categorical
                 }
@@ -124,7 +127,13 @@ class TrainingReader:
 
     def _source(self, block: Block, name: str, columns: Sequence[str]) -> SourceValues:
         allows_gaps = self.layout.blank_cells == "gap"
-        read = read_source(block, name, columns, self._categories, allows_gaps)
+        offsets = self._formats[name].offsets if name in self._formats else {}
+        read = read_source(block, name, columns, self._categories, allows_gaps, offsets)
+        if name not in self._formats and self.layout.recentre:
+            offsets = offsets_for(block, read, set(columns) - set(self._categories))
+            read = (
+                read_source(block, name, columns, self._categories, allows_gaps, offsets) if offsets else read
+            )
         if read.faults:
             fault = read.faults[min(read.faults)]
             raise InputError(f"{fault} {_NO_NUMBER_REMEDY if 'not a number' in fault else 'Rescale it.'}")
@@ -138,7 +147,9 @@ class TrainingReader:
             shape = read.values.shape[1:]
             self._category_positions |= {column: start + place for column, place in categorical.items()}
             gaps = () if allows_gaps and len(shape) == 1 else None
-            self._formats[name] = SourceFormat(kind_of(shape), shape, tuple(read.channels), gaps=gaps)
+            self._formats[name] = SourceFormat(
+                kind_of(shape), shape, tuple(read.channels), gaps=gaps, offsets=offsets
+            )
         return read
 
     def _cases(

@@ -1,7 +1,7 @@
 """Running live cases through a certified policy."""
 
 from collections.abc import Collection, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,8 +52,8 @@ class Bundle:
         weights = _certified_weights(folder, self.certificate)
         self.models: Predictor | None = None
         parts: list[object] = []
-        remedy = f"If you trust {folder}, pass allow_code=True, or --allow_code to `predict`."
-        with nullcontext() if allow_code else imports_refused(remedy):
+        self._allows_code = allow_code
+        with self.trusted_code_only():
             own_weights = policy_weights(self.task, weights.get("policy", {}), networks)
             if networks and not _reads_plain_values_only(own_weights):
                 from routecert.deploy.networks import load_networks  # this imports torch
@@ -84,6 +84,11 @@ class Bundle:
         A bundle with a user's policy, encoder or model loads it only with `allow_code`.
         """
         return cls(Path(path), expected_id, allow_code)
+
+    def trusted_code_only(self) -> AbstractContextManager[None]:
+        """Within this, nothing that the bundle names is imported, unless it was loaded with `allow_code`."""
+        remedy = f"If you trust {self.folder}, load it with allow_code=True, or pass --allow_code."
+        return nullcontext() if self._allows_code else imports_refused(remedy)
 
     def step(
         self,
@@ -152,10 +157,10 @@ class Bundle:
         if stop:
             return Decline(*ending, stop.reason)
         probabilities = progress.probabilities[0].tolist()
-        decision = self.certificate.decide(start, observed, probabilities)
+        decision = self.certificate.decide(start, observed, probabilities, int(progress.lacked[0]))
         if decision.prediction is None or decision.entry is None:
             return Decline(*ending, decision.reason or "")
-        name, confidence = task.classes[decision.prediction], probabilities[decision.prediction]
+        name, confidence = task.labels[decision.prediction], probabilities[decision.prediction]
         return Answer(*ending, name, confidence, decision.entry, self.certificate.statement)
 
     def _names(self, pattern: int) -> tuple[str, ...]:

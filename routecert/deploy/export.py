@@ -4,30 +4,36 @@ import glob
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from routecert.cases import RoutedCases
-from routecert.certify import load_run
+from routecert.certify import Certificate, load_run
+from routecert.certify.records import as_it_stands
+from routecert.certify.tries import Tries
 from routecert.deploy.bundle import Bundle
-from routecert.deploy.fingerprints import Seen
-from routecert.deploy.manifest import CERTIFICATE, MANIFEST, SEEN, TENSOR_FILES, read_manifest, write_manifest
+from routecert.deploy.manifest import CERTIFICATE, MANIFEST, SEEN, TENSOR_FILES, write_manifest
+from routecert.deploy.sketches import Seen
 from routecert.errors import InputError
 from routecert.networks.noise import NoiseBank
 from routecert.predictors.loading import unpickled
 from routecert.run_folder import STAGES, RunFolder
 from routecert.store.checkpoints import FinishedModel
-from routecert.store.files import STARTED, clear_partials
+from routecert.store.files import STARTED, clear_partials, hash_file, read_json, write_json
 from routecert.store.migrations import read_config
 from routecert.store.routed import load_weights
 from routecert.store.verification import mismatches
 from routecert.store.weights import weights_bytes
 
+_LEAST_PROBABILITY = 0.5
 
-def export(run: RunFolder, out: Path, *, for_this_process: bool = False) -> str:
+
+def export(
+    run: RunFolder, out: Path, *, allow_training_rows: bool = False, for_this_process: bool = False
+) -> str:
     """Write the folder `out`, whole or not at all, and return the bundle's id."""
     certificate, family = load_run(run)
     if certificate.cell_rule.is_baseline:
@@ -44,16 +50,35 @@ def export(run: RunFolder, out: Path, *, for_this_process: bool = False) -> str:
         tensors["policy"] = load_weights(run, weights)
     if not for_this_process:
         _check_importable(certificate.provenance.get("code", {}), networks)
-    content = {"networks": networks, **calibration_conditions(cases, with_gaps="guard" in settings)}
+    standing = certificate if for_this_process else as_it_stands(run, certificate)
+    if not for_this_process:
+        check_probability(
+            standing, "Fit on fresh calibration cases, and give `looks` for the tries that you plan"
+        )
+    content = {"networks": networks, **calibration_conditions(cases)}
     if run.seen.exists():
         content |= _columns(run)
-    with new_bundle(out) as folder:
-        shutil.copyfile(run.certificate, folder / CERTIFICATE)
+    with new_bundle(out, allow_training_rows=allow_training_rows or for_this_process) as folder:
+        if standing is certificate:
+            shutil.copyfile(run.certificate, folder / CERTIFICATE)
+        else:
+            write_json(folder / CERTIFICATE, standing.to_json())
         if run.seen.exists():
             Seen.load(run.seen).save(folder / SEEN)
         for part, held in tensors.items():
             (folder / TENSOR_FILES[part]).write_bytes(weights_bytes(held))
         return write_manifest(folder, content)
+
+
+def check_probability(certificate: Certificate, remedy: str) -> None:
+    """A guarantee that is less likely to hold than not must not go into service."""
+    tries = Tries.of(certificate.provenance)
+    if not certificate.gives_sets and (left := tries.probability(certificate.options)) < _LEAST_PROBABILITY:
+        raise InputError(
+            f"After {tries.count} tries on these calibration cases, in this folder and those beside it, the "
+            f"guarantee holds with a probability of only {left:.0%}, and a bundle needs a half. {remedy}, or "
+            "a smaller delta. Planning with `certify=False` and `compare` cost no try."
+        )
 
 
 def _check_importable(code: Mapping[str, str | None], networks: Mapping[str, Any]) -> None:
@@ -105,31 +130,48 @@ def _columns(run: RunFolder) -> dict[str, Any]:
     }
 
 
-def calibration_conditions(cases: RoutedCases, *, with_gaps: bool) -> dict[str, Any]:
+def calibration_conditions(cases: RoutedCases) -> dict[str, Any]:
     """What the manifest says of the cases that a certificate rests on."""
-    seen, tested = cases.take(np.isin(cases.role, ("tuning", "calibration"))), cases.of_role("calibration")
-    content: dict[str, Any] = {
+    seen, tuning = cases.take(np.isin(cases.role, ("tuning", "calibration"))), cases.of_role("tuning")
+    deciding = tuning if len(tuning) else seen  # as in routing
+    return {
         "always_available": int(np.bitwise_and.reduce(seen.available)),
-        "can_buy": bool((seen.available != seen.start).any()),
+        "can_buy": bool((deciding.available != deciding.start).any()),
     }
-    if with_gaps:
-        lacking = [int((~tested.available >> index & 1).sum()) for index in range(len(cases.task.sources))]
-        content["calibration_lacks"] = lacking
-    return content
+
+
+def is_free(out: Path) -> bool:
+    return not out.is_symlink() and (not out.exists() or (out.is_dir() and not any(out.iterdir())))
+
+
+def taken(out: Path) -> InputError:
+    return InputError(f"{out} exists, and a bundle in service is never overwritten. Choose another --out.")
 
 
 @contextmanager
-def new_bundle(out: Path) -> Iterator[Path]:
-    """A folder to fill, which becomes `out` only if it then loads."""
+def new_bundle(out: Path, *, allow_training_rows: bool) -> Iterator[Path]:
+    """A folder to fill, which becomes `out` only if it then loads. A damaged copy of it there is mended."""
     out.parent.mkdir(parents=True, exist_ok=True)
     clear_partials(out.parent, f".{glob.escape(out.name)}.*.partial", before=STARTED)
     with tempfile.TemporaryDirectory(".partial", f".{out.name}.", out.parent) as scratch:
         (folder := Path(scratch) / "bundle").mkdir()
         yield folder
-        bundle_id = Bundle.load(folder, allow_code=True).id
-        if not out.exists() or (out.is_dir() and not any(out.iterdir())):
-            folder.replace(out)
-        elif not (out / MANIFEST).is_file() or read_manifest(out)[0]["bundle_id"] != bundle_id:
+        bundle = Bundle.load(folder, allow_code=True)
+        if not allow_training_rows and (keeper := bundle.server.loop.predictor.keeper_of_rows):
             raise InputError(
-                f"{out} exists, and a bundle in service is never overwritten. Choose another --out."
+                f"The {keeper} of this policy stores training rows, so a bundle would give those cases away. "
+                "Use another model, or accept that with allow_training_rows=True (--allow_training_rows)."
             )
+        if is_free(out):
+            folder.replace(out)
+        elif _stated_id(out) != bundle.id:
+            raise taken(out)
+        for path in folder.glob("*"):
+            if not (out / path.name).is_file() or hash_file(out / path.name) != hash_file(path):
+                path.replace(out / path.name)
+
+
+def _stated_id(folder: Path) -> str | None:
+    with suppress(InputError):
+        return read_json(folder / MANIFEST).get("bundle_id")
+    return None

@@ -6,6 +6,7 @@ from typing import Any
 
 from routecert.certify import Certificate
 from routecert.errors import InputError
+from routecert.run_folder import RunFolder
 from routecert.store.files import hash_file, hash_json, read_json, write_json
 
 MANIFEST, CERTIFICATE, SEEN = "manifest.json", "certificate.json", "seen.npz"
@@ -38,6 +39,11 @@ def read_manifest(folder: Path, expected_id: str | None = None) -> tuple[dict[st
     return manifest, Certificate.load(folder / CERTIFICATE)
 
 
+def run_beside(bundle: Path) -> RunFolder:
+    """Where `recertify` keeps the cases of the bundle that it made. They must not travel with it."""
+    return RunFolder(bundle.absolute().with_name(f"{bundle.absolute().name}.run"))
+
+
 def short_id(bundle_id: str) -> str:
     """For tables. The prefix keeps a spreadsheet from reading it as a number."""
     return f"id-{bundle_id[:12]}"
@@ -45,5 +51,6 @@ def short_id(bundle_id: str) -> str:
 
 def changed(path: Path) -> InputError:
     return InputError(
-        f"{path} is missing or has changed since export, so the certificate does not cover it. Export again."
+        f"{path} is missing or has changed since export, so the certificate does not cover it. Export again, "
+        "to a new folder, or restore it from a copy."
     )

@@ -1,5 +1,6 @@
 """Routing files and frames through a bundle, a block of cases at a time."""
 
+import codecs
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,7 +12,6 @@ from tqdm import tqdm
 from routecert.data.files import blocks_of_files, blocks_of_frame
 from routecert.data.live import LiveCases, Reading
 from routecert.deploy.manifest import short_id
-from routecert.deploy.outages import missing_too_often
 from routecert.deploy.verdicts import Column, Tally, verdict_columns
 from routecert.readers.writing import write_columns
 
@@ -52,10 +52,23 @@ def predict_frame(
     blocks = list(_verdicts(bundle, blocks_of_frame(given, bundle.task, reading), outage, tally))
     for note, count in tally.notes.items():
         warnings.warn(f"{count:,} cases: {note}", stacklevel=3)
-    columns = {
+    columns: dict[str, Any] = {
         name: np.concatenate([own[name] for own in blocks] or [np.empty(0)]) for name in _header(reading)
     }
+    labels = pandas.array(
+        list(bundle.task.labels), dtype=object if isinstance(bundle.task.labels[0], str) else None
+    )
+    positions = pandas.Index(bundle.task.classes).get_indexer(columns["prediction"])
+    columns["prediction"] = labels.take(positions, allow_fill=True)
     return pandas.DataFrame(columns, index=given.index if isinstance(given, pandas.DataFrame) else None)
+
+
+def holds_routes(path: Path) -> bool:
+    """Whether it is a file that `predict_files` wrote."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(100).removeprefix(codecs.BOM_UTF8).startswith(",".join(_COLUMNS[:4]).encode())
 
 
 def _header(reading: Reading) -> tuple[str, ...]:
@@ -65,15 +78,9 @@ def _header(reading: Reading) -> tuple[str, ...]:
 def _verdicts(
     bundle: "Bundle", blocks: Iterable[LiveCases], outage: Collection[str], tally: Tally
 ) -> Iterator[dict[str, Column]]:
-    task, declared, coverage = bundle.task, bundle.task.pattern_of(outage), bundle.server.coverage
+    declared = bundle.task.pattern_of(outage)
     for cases in blocks:
-        found = missing_too_often(
-            bundle.manifest, bundle.certificate.calibration["n_cases"], cases.unavailable
-        )
-        progress = bundle.server.advance(cases, declared, found)
-        for index in task.members(found & ~declared & ~coverage.always_available):
-            note = f"{task.names[index]} is missing far more often than in calibration. No route avoids it."
-            tally.notes[note] += int((cases.unavailable >> index & 1).sum())
+        progress = bundle.server.advance(cases, declared)
         if not (cases.at_hand | cases.unavailable).any():
             note = "No source has a value. If some should, check the names of the columns."
             tally.notes[note] += len(cases)

@@ -34,14 +34,14 @@ class Server:
     def __init__(self, loop: Loop, coverage: Coverage) -> None:
         self.loop, self.task, self.coverage = loop, loop.task, coverage
 
-    def advance(self, cases: LiveCases, outage: int = 0, scarce: int = 0) -> Progress:
-        """No case can have the sources of `outage`. None is routed around those, or the `scarce` ones."""
-        task, absent = self.task, cases.unavailable
-        available = np.full(len(cases), task.full_pattern)
+    def advance(self, cases: LiveCases, outage: int = 0) -> Progress:
+        """No case can have the sources of `outage`, and none is routed around them."""
+        task, absent, avoidable = self.task, cases.unavailable, None
+        start = self.starts(cases.start) | task.mandatory_pattern
         if absent.any():  # as in calibration, a source whose prerequisite is absent is absent too
-            absent = task.full_pattern & ~obtainable(task, absent & ~(outage | scarce)) | absent
-            available = obtainable(task, absent & ~(self.coverage.always_available | outage | scarce))
-        start = (self.starts(cases.start) | task.mandatory_pattern) & available
+            absent = task.full_pattern & ~obtainable(task, absent & ~outage) | absent
+            avoidable = absent & ~(self.coverage.always_available | outage)
+            start &= obtainable(task, avoidable)
         uncovered = [
             row
             for own in set(start.tolist()) - set(self.coverage.starts)
@@ -50,8 +50,10 @@ class Server:
         ]
         stops = dict.fromkeys(uncovered, Stop(UNCOVERED_START, UNCOVERED_START))
         stops |= {row: Stop("the case cannot be read", fault) for row, fault in cases.faults.items()}
-        patterns = start, available if self.coverage.can_buy else start, cases.at_hand, absent | outage
-        progress = self.loop.run(CasesToRoute(cases.case_id, *patterns, read=cases.read, stops=stops))
+        available = np.full(len(cases), task.full_pattern) if self.coverage.can_buy else start
+        patterns = start, available, cases.at_hand, absent | outage
+        to_route = CasesToRoute(cases.case_id, *patterns, read=cases.read, stops=stops, avoidable=avoidable)
+        progress = self.loop.run(to_route)
         progress.observed[uncovered] = start[uncovered]
         return progress
 

@@ -33,13 +33,13 @@ class Answer(Outcome):
     """A certified answer.
 
     Attributes:
-        prediction: The class's name.
+        prediction: The class, in the type that the training labels had.
         confidence: The model's probability for it. The guarantee is the certificate's, not this number.
         certificate: The entry that covers this answer, with its cap, cutoff and evidence.
         statement: The guarantee in words.
     """
 
-    prediction: str
+    prediction: str | bool | int | float
     confidence: float
     certificate: PatternEntry
     statement: str

@@ -46,7 +46,9 @@ def verdict_columns(certificate: Certificate, progress: Progress, tally: Tally) 
         if stop := progress.stops.get(row):
             cause, reason[row] = stop.cause, stop.reason
         else:
-            decision = certificate.decide(progress.start[row], progress.observed[row], probabilities[row])
+            decision = certificate.decide(
+                progress.start[row], progress.observed[row], probabilities[row], progress.lacked[row]
+            )
             cause, reason[row] = _PARTICULARS.sub("", decision.reason or ""), decision.reason
         tally.causes[cause] += 1
     status = np.array(["declined", "answered", "acquire"], dtype=object)[answered + 2 * waits]
@@ -89,11 +91,11 @@ def _entries(
     assert certificate.task is not None
     sure = np.eye(len(certificate.task.classes))
 
-    def entry_of(start: int, terminal: int, predicted: int) -> Any:
-        return certificate.decide(start, terminal, sure[predicted]).entry
+    def entry_of(start: int, terminal: int, lacked: int, predicted: int) -> Any:
+        return certificate.decide(start, terminal, sure[predicted], lacked).entry
 
     by_class = prediction * bool(certificate.options.class_alpha)
-    kinds, which = _kinds(progress.start, progress.observed, by_class)
+    kinds, which = _kinds(progress.start, progress.observed, progress.lacked, by_class)
     entries = [entry_of(*kind) for kind in kinds]
     titles = np.array([entry.title if entry else "" for entry in entries], dtype=object)
     lowest = np.array([entry.lowest_probability if entry else np.inf for entry in entries])

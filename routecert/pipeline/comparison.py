@@ -15,7 +15,7 @@ from routecert.report.study_figures import plot_comparison
 from routecert.splits import ROUTED_ROLES
 from routecert.store.files import write_json
 from routecert.store.routed import store_routed
-from routecert.study.comparison import comparison_row
+from routecert.study.comparison import certified_row, forecast_row
 
 COMPLETIONS = (4, 8, 16, 32, 64)
 
@@ -25,28 +25,32 @@ def compare(
     base: PolicyOptions,
     variants: Sequence[PolicyOptions],
     certification: CertificationOptions,
+    *,
+    certify_each: bool,
 ) -> dict[str, Any]:
     """Write the run's `compare` folder, and return what its compare.json holds."""
-    work, run, folder, rows = models.work, models.work.run, models.work.run.root / "compare", []
+    work, run, folder = models.work, models.work.run, models.work.run.root / "compare"
     single = replace(certification, family="none", max_cost=None, min_answered=None)
     with models.router(base, work.device) as router:
         fitted = router.tune(single, variants)
-        family = router.on(data_to_route(work.data, single.may_test_all_cases)).route(fitted, ROUTED_ROLES)
+        tested = router.on(data_to_route(work.data, single.may_test_all_cases))
+        family = tested.route(fitted, ROUTED_ROLES if certify_each else ["tuning"])
         diagnostics: dict[str, Any] = {"needs_a_pair": None, "mean_residual_size": {}}
         if "completion" in models.models:
             diagnostics["needs_a_pair"] = needs_a_pair(router.tuning_cases(single))
             for k in COMPLETIONS:
                 with models.router(replace(base, completions=k), work.device) as other:
                     diagnostics["mean_residual_size"][k] = mean_residual_size(other.tuning_cases(single))
-    paths = store_routed(run, family, [own.policy.weights for own in fitted])
-    for variant, cases, path in zip(variants, family, paths, strict=True):
-        # Each is a try against the calibration cases, so the run keeps and counts it.
+    n_calibration = len(work.data.splits.case_ids["calibration"])
+    rows = [forecast_row(*pair, single, n_calibration) for pair in zip(variants, family, strict=True)]
+    paths = store_routed(run, family, [own.policy.weights for own in fitted]) if certify_each else []
+    for row, variant, cases, path in zip(rows, variants, family, paths, strict=False):
         certificate = record(
             run, certify([cases], single), [path], models.provenance(variant, single), newest=False
         )
         kept = kept_path(run, certificate.to_json()).relative_to(run.root).as_posix()
-        rows.append({**comparison_row(variant, cases, certificate), "certificate": kept})
-    result = {"rows": rows, **diagnostics}
+        row |= {**certified_row(cases, certificate), "certificate": kept}
+    result = {"rows": rows, "cases": "evaluation" if certify_each else "tuning", **diagnostics}
     table = list(rows[0]), [list(row.values()) for row in rows]
     write_json(folder / "compare.json", result)
     write_csv(folder / "compare.csv", *table)

@@ -18,12 +18,13 @@ from routecert.arrays import Arrays
 from routecert.certify import Certificate, CertificationOptions, issue_certificate
 from routecert.certify.simulation import simulate_certificate
 from routecert.datamodules.role_data import data_to_route
-from routecert.deploy.fingerprints import Seen
+from routecert.deploy.sketches import Seen
 from routecert.networks.noise import NoiseBank
 from routecert.networks.precision import ready_to_route
 from routecert.networks.reference import ReferenceNetwork
 from routecert.parts import outside_code
 from routecert.pipeline.identity import behaviour, identity
+from routecert.pipeline.questions import ask_about_routes
 from routecert.pipeline.stages import ReferenceStage, Stage
 from routecert.pipeline.workspace import Workspace
 from routecert.predictors.base import Predictor
@@ -100,7 +101,7 @@ class FinishedStages:
         if trainer.is_global_zero:
             keep_splits(run.splits, self.work.data.splits)
             if self._can_be_exported and not run.seen.exists():
-                Seen.of(self.work.data).save(run.seen)
+                Seen.of_data(self.work.data).save(run.seen)
         with self.router(policy, device := routing_device(trainer.strategy.root_device)) as router:
             key = self._routing_key(policy, certification, data_key, device)
             if not (routed := trainer.strategy.broadcast(find_routed(run, key))):
@@ -112,10 +113,11 @@ class FinishedStages:
                     routed = store_routed(run, family, [own.policy.weights for own in fitted], key)
         if trainer.is_global_zero:
             provenance = {**self.provenance(policy, certification), **extra}
+            ask_about_routes(run, routed, certification)
             certificate = issue_certificate(run, routed, certification, provenance)
             for logger in (logger for logger in trainer.loggers if isinstance(logger, WandbLogger)):
                 with forgiving("start"):
-                    log_certificate(logger.experiment, certificate, run)
+                    log_certificate(logger.experiment, certificate, run, self.work.wandb.checkpoints)
         return cast(Certificate, trainer.strategy.broadcast(certificate))
 
     def provenance(self, policy: PolicyOptions, certification: CertificationOptions) -> dict[str, Any]:

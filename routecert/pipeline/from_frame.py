@@ -26,8 +26,9 @@ from routecert.readers.frames import FRAME, Frame
 from routecert.readers.profile import is_mostly_numbers
 from routecert.run_folder import RunFolder
 from routecert.store.files import atomic_path, hash_json
+from routecert.store.ownership import check_own_folder
 
-_COLUMN_OPTIONS = ("unit", "case_id", "fold", "categorical", "attributes")
+_COLUMN_OPTIONS = ("unit", "time", "case_id", "fold", "categorical", "attributes", "measurements")
 
 
 def fit(
@@ -56,7 +57,11 @@ def fit(
         run_dir: The run folder. The default lies under runs/, and is named after the data and the models.
         seed: Seeds training.
         **options: Any option of the certification, the policy or `OwnData`, such as `alpha`, `miss_cap`,
-            `max_mean_cost`, `min_answered` and `unit`. **Give `unit` whenever one can have several rows.**
+            `max_mean_cost`, `min_answered` and `unit`.
+
+    Raises:
+        InputError: The table raises questions, such as whether a patient can have several rows. The message
+            names the option that answers each.
     """
     groups, cases = by_group(options, OwnData), Frame(frame)
     described = _described(cases, label, sources, groups["data"])
@@ -78,10 +83,11 @@ def fit(
         settings = pipeline_in(RunFolder(Path("runs"))).settings.training()
         run_dir = Path("runs", f"frame-{hash_json([name, settings])[:8]}")
     run = RunFolder(Path(run_dir))
+    check_own_folder(run, of_table=False)
     if run.splits.exists() and not (run.data / name).exists():
         raise InputError(f"{run.root} holds a run on other data. Give another run_dir.")
     pipeline = pipeline_in(run)
-    pipeline.data.splits  # noqa: B018  (bad data is refused before anything is written)
+    pipeline.ask()  # before anything is written
     _write_privately(run.data / name, copy)
     return pipeline.fit()
 
@@ -150,7 +156,8 @@ def _as_file(frame: Frame, used: Sequence[str]) -> tuple[str, memoryview]:
 
 
 def _write_privately(path: Path, content: memoryview) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for folder in (path.parent.parent, path.parent):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with atomic_path(path) as partial:
         partial.touch(mode=0o600)
         partial.write_bytes(content)

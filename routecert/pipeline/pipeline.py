@@ -21,6 +21,7 @@ from routecert.errors import InputError
 from routecert.models import CompletionModule, ReferenceModule
 from routecert.parts import make_module, require
 from routecert.pipeline.finished import FinishedStages
+from routecert.pipeline.questions import ask_about_data
 from routecert.pipeline.run import Run
 from routecert.pipeline.settings import Settings
 from routecert.pipeline.stage_list import StageList
@@ -129,6 +130,7 @@ class Pipeline:
         if self.run.folder.root.is_file():
             raise InputError(f"--run_dir {run_dir} is a file. Name a folder.")
         self._work = Workspace(self.run.folder, self.data, self.settings, trainers, wandb, quiet=quiet)
+        self._has_asked = False
         self._work.reference_ckpt = Path(reference_ckpt) if reference_ckpt else None
         if isinstance(weights := self.policy.init_args.get("weights"), str):  # as config.yaml names them
             loaded = {"weights": load_weights(self.run.folder, weights)}
@@ -153,9 +155,16 @@ class Pipeline:
         return self.run
 
     def compare(
-        self, policies: Sequence[AnyPolicy] | None = None, budgets: Sequence[float] = ()
+        self,
+        policies: Sequence[AnyPolicy] | None = None,
+        budgets: Sequence[float] = (),
+        *,
+        certify: bool = False,
     ) -> dict[str, Any]:
-        """Certify policies across budgets. The default is each of ours, and this pipeline's own."""
+        """Policies across budgets, on the tuning cases. The default is each of ours, and this pipeline's own.
+
+        With `certify`, each is certified and evaluated too, and so is a try.
+        """
         from routecert.pipeline.comparison import compare  # this imports matplotlib
 
         if policies is None:
@@ -165,7 +174,13 @@ class Pipeline:
             raise InputError("--policies is empty. Name at least one.")
         variants = across_budgets(self.policy, policies, budgets, self._work.read_data())
         with self._working("compare", variants) as needed:
-            return compare(FinishedStages(self._work, needed), self.policy, variants, self.certification)
+            return compare(
+                FinishedStages(self._work, needed),
+                self.policy,
+                variants,
+                self.certification,
+                certify_each=certify,
+            )
 
     def test(self) -> dict[str, float]:
         """The own metrics of each model that the run has trained, on the evaluation role."""
@@ -179,6 +194,14 @@ class Pipeline:
             write_json(work.run.root / "metrics.json", finite)
         return metrics
 
+    def ask(self) -> None:
+        """Read the data, and stop with every question about it that the options leave open."""
+        if not self._has_asked:
+            self._work.read_data()
+            self.certification.check_classes(self.data.task.classes)
+            ask_about_data(self._work, self.certification)
+            self._has_asked = True
+
     def check_parts(self) -> list[str]:
         """For a caller that trains nothing: refuse models that are not ready, and name any that go unused."""
         completes = self._stages.need_completions([self.policy])
@@ -187,6 +210,7 @@ class Pipeline:
         for stage in needed:
             if not stage.is_done:
                 require(f"the {stage.name} model", stage.module, stage.protocol)
+        self.ask()
         return self._stages.unused_notes(self.policy, needed)
 
     def certify_in(
@@ -244,6 +268,8 @@ class Pipeline:
         work.trainer(None)
         work.read_data()
         self._check_options(policies)
+        if policies:
+            self.ask()
         needed = self._needed_by(policies)
         for stage in (stage for stage in needed if not stage.is_done):
             work.trainer(stage.name)

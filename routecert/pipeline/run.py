@@ -68,18 +68,22 @@ class Run:
     def certify(self, *, model: Any = None, **options: Any) -> Self:
         """Certify again with these changes to what `fit` was given: caps, an aim, `costs` or the `model`.
 
-        No encoder is trained again. Each call is a try against the same calibration cases, and is counted.
+        No encoder is trained again. Each new setting is a try, which lowers the certificate's probability.
         """
         self._pipeline(options, model).certify()
         return self
 
     def compare(
-        self, policies: Sequence["AnyPolicy"] | None = None, budgets: Sequence[float] = ()
+        self,
+        policies: Sequence["AnyPolicy"] | None = None,
+        budgets: Sequence[float] = (),
+        *,
+        certify: bool = False,
     ) -> "pandas.DataFrame":
-        """A row per policy and budget, as `routecert compare` gives. Each row is a try."""
+        """A row per policy and budget, as `routecert compare` gives. With `certify`, each row is a try."""
         import pandas
 
-        return pandas.DataFrame(self._pipeline({}).compare(policies, budgets)["rows"])
+        return pandas.DataFrame(self._pipeline({}).compare(policies, budgets, certify=certify)["rows"])
 
     def report(self, out: str | Path | None = None) -> Path:
         """Write the HTML report, by default to report.html in the run folder, and return its path."""
@@ -103,9 +107,9 @@ class Run:
             cases, id_column=id_column, unit_column=unit_column, unavailable=unavailable, pending=pending
         )
 
-    def export(self, out: str | Path) -> str:
-        """Write a bundle, and return its id."""
-        return export(self.folder, Path(out))
+    def export(self, out: str | Path, *, allow_training_rows: bool = False) -> str:
+        """Write a bundle, and return its id. A model that stores its training rows must be allowed."""
+        return export(self.folder, Path(out), allow_training_rows=allow_training_rows)
 
     def _bundle(self) -> Bundle:
         stamp = hash_file(self.folder.certificate) if self.folder.certificate.exists() else ""

@@ -14,7 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from tqdm import tqdm
 
 from routecert.acquire.router import routing_device
-from routecert.datamodules import RoleDataModule
+from routecert.datamodules import OwnData, RoleDataModule
 from routecert.errors import InputError
 from routecert.networks.embedding import EmbeddedCases, embed
 from routecert.networks.precision import ready_to_route
@@ -26,7 +26,8 @@ from routecert.pipeline.trainers import PLACEMENT, make_trainer
 from routecert.protocols import Batch, ReferenceModel, RoleData
 from routecert.run_folder import RunFolder, Stage
 from routecert.splits import Role, SplitRecord, keep_splits, read_splits
-from routecert.store.files import clear_partials, hash_json, locked
+from routecert.store.files import clear_partials, hash_json, locked, write_json
+from routecert.store.ownership import check_own_folder
 from routecert.task import Task
 from routecert.tracking.runs import ForgivingLogger, WandbOptions, tracked
 
@@ -81,6 +82,8 @@ class Workspace:
         return record if not run.config.exists() or self.settings.assigns_roles_as(run.config) else None
 
     def read_data(self) -> Task:
+        if isinstance(self.data, OwnData):
+            self.data.use_folder(self.run.data)
         if isinstance(self.data, RoleDataModule):
             self.data.use_roles(self._fixed_roles())
         if isinstance(self.data, LightningDataModule):
@@ -133,6 +136,8 @@ class Workspace:
         run = self.run
         with stopping_on_sigterm(), ExitStack() as stack:
             if self.is_main:
+                check_own_folder(run, of_table=False)
+                run.root.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds ids beside diagnoses
                 try:
                     is_locked = stack.enter_context(locked(run.root / ".lock", wait=False))
                 except TimeoutError:
@@ -142,7 +147,7 @@ class Workspace:
                 for place in _WRITTEN_UNDER_LOCK if is_locked else ():
                     clear_partials(run.root, f"{place}.*.partial")
                 if not self.is_trained:
-                    run.splits.unlink(missing_ok=True)  # nothing depends on it yet
+                    write_json(run.splits, self.data.splits.to_json())  # nothing depends on it yet
                 keep_splits(run.splits, self.data.splits)
                 if command == "fit" or not run.config.exists():
                     self.settings.write(run.config)

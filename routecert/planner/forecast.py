@@ -8,7 +8,7 @@ from scipy import special
 
 from routecert.arrays import Bools, Floats, Ints
 from routecert.certify import CertificationOptions
-from routecert.certify.procedures.claims import USUAL_CELLS
+from routecert.certify.procedures.claims import level_for_misses
 from routecert.certify.procedures.shares import need
 from routecert.certify.translation import cell_rule_of
 from routecert.task import Task
@@ -56,7 +56,7 @@ class CertificateForecast:
 
     @property
     def miss_caps(self) -> dict[int, float]:
-        return {self.task.classes.index(name): cap for name, cap in self.options.miss_cap.items()}
+        return {self.task.classes.index(name): cap for name, cap in self.options.miss_limits.items()}
 
     def with_caps_raised(self, factor: float) -> "CertificateForecast":
         def raised(cap: float) -> float:
@@ -69,13 +69,18 @@ class CertificateForecast:
         options = replace(self.options, alpha=raised(self.options.alpha), audit_cap=None, **caps)
         return replace(self, options=options)
 
-    def levels(self, sizes: Floats, routes: SimulatedRoutes, cells: "Cells") -> tuple[Floats, float]:
+    def levels(
+        self, sizes: Floats, routes: SimulatedRoutes, cells: "Cells", label: Ints
+    ) -> tuple[Floats, float]:
         """The levels of cells with these numbers of calibration answers, and that of each cap on misses."""
         options, n_cells = self.options, max(int(np.count_nonzero(sizes)), 1)
-        delta, n_caps = options.spendable(options.delta), len(options.miss_cap)
+        delta, n_caps = options.spendable(options.delta), len(options.miss_limits)
         if not options.is_simultaneous:
             return np.full(len(sizes), delta), delta
-        miss_level = delta / (n_caps + (USUAL_CELLS if options.shares_by_counts else n_cells))
+        miss_level = delta / (n_caps + n_cells)
+        if options.shares_by_counts:
+            expected = [self.n_calibration * (label == true_class).mean() for true_class in self.miss_caps]
+            miss_level = level_for_misses(list(self.miss_caps.values()), expected, delta)
         weights = sizes if options.delta_shares == "by_size" else np.sign(sizes)
         if options.delta_shares == "by_need":
             routed, wrong = (

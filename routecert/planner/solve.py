@@ -145,7 +145,7 @@ def solve_plan(graph: Graph, forecast: CertificateForecast, aim: Aim, rounds: in
         solution, count, lost = _evaluate(graph, forecast, prices)
         tried.append(solution)
         routes, sizes = solution.routes, (sizes + count * scale) / 2
-        levels, miss_level = forecast.levels(sizes, routes, graph.cells)
+        levels, miss_level = forecast.levels(sizes, routes, graph.cells, graph.label)
         wrong = np.bincount(routes.cell + 1, routes.wrong & routes.answers, len(caps) + 1)[1:]
         # An error also costs the answers that the test is expected to lose by it.
         errors.adjust(((wrong > aimed * count) | (errors.values < lost)) & (count > 0))
@@ -176,7 +176,9 @@ def _evaluate(graph: Graph, forecast: CertificateForecast, prices: Prices) -> tu
     """The solution at these prices, and for each cell its answers and those that one more error loses."""
     parameters, routes = graph.follow(prices, list(forecast.miss_caps))
     count = np.bincount(routes.cell + 1, routes.answers, len(prices.gain))[1:].astype(np.float64)
-    levels = forecast.levels(count * forecast.n_calibration / len(graph.first), routes, graph.cells)
+    levels = forecast.levels(
+        count * forecast.n_calibration / len(graph.first), routes, graph.cells, graph.label
+    )
     answered, lost = forecast.answered(routes, graph.cells, *levels, graph.label)
     return Solution(prices, parameters, routes, answered, float(routes.paid.mean())), count, lost
 

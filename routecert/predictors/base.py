@@ -65,6 +65,11 @@ class Predictor(ABC):
     def probabilities(self, features: Floats, observed: Ints) -> Floats:
         """(n, C) for cases with the patterns `observed`. NaN where the model fails."""
 
+    @property
+    def keeper_of_rows(self) -> str | None:
+        """The name of a user's model within it that holds training rows, which a bundle would carry."""
+        return None
+
     def own_values(self, index: int, values: Floats) -> Floats:
         """(n, value width) from a source's values (n, *shape)."""
         return values.reshape(len(values), -1)

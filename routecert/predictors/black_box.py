@@ -9,6 +9,7 @@ import numpy as np
 from routecert.arrays import Floats, Ints, rows_by_value
 from routecert.errors import InputError
 from routecert.predictors.base import Predictor
+from routecert.predictors.estimator_parts import keeper_of_rows
 from routecert.task import Source, Task
 
 
@@ -36,6 +37,10 @@ class BlackBox(Predictor):
                 f"{', '.join(task.classes)}. Give a model of the same classes."
             )
         self._order = np.argsort(np.array(named, dtype=np.int64)) if named else np.arange(len(task.classes))
+
+    @property
+    def keeper_of_rows(self) -> str | None:
+        return keeper_of_rows(self.model, sum(self.widths))
 
     def probabilities(self, features: Floats, observed: Ints) -> Floats:
         task = self.task
@@ -81,6 +86,7 @@ def _columns(source: Source, values: Floats | None, n: int) -> dict[str, Any]:
     if width == 1 and not form.channels:
         names = [source.name]
     columns: dict[str, Any] = dict(zip(names, numbers.T, strict=True))
+    columns |= {name: columns[name] + offset for name, offset in form.offsets.items()}
     for name, categories in form.categories.items():
         codes = np.nan_to_num(columns[name], nan=-1).astype(np.int64)
         columns[name] = np.array([*categories, None], dtype=object)[codes]

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
-from pkgutil import resolve_name
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +11,12 @@ from numpy.typing import NDArray
 from routecert.arrays import Arrays, Floats
 from routecert.errors import InputError
 from routecert.parts import check_may_import
+from routecert.predictors.estimator_parts import TRUSTED, drop_search_settings
 from routecert.predictors.estimator_spec import build
 from routecert.predictors.specialists.folds import HELD_OUT, Folds
 
-_TRUSTED = ("sklearn", "xgboost", "lightgbm", "numpy", "scipy", "collections")
-_PROBES = 16
+_VERSIONS = "Install the versions that the certificate lists under `libraries`, or certify again."
+_PROBES, _AVERAGED = 16, 10
 _DRIFT = 1e-4  # in a probability, between two machines or versions
 
 
@@ -40,24 +40,35 @@ class Estimator:
 
         content = stored["estimator"].tobytes()
         types = io.get_untrusted_types(data=content)
-        for name in types:
-            if name.partition(".")[0] not in _TRUSTED or not isinstance(resolve_name(name), type):
-                check_may_import(name)
-        own = cls(**io.loads(content, trusted=types))
-        if not np.allclose(own.probabilities(stored["probe"]), stored["probed"], atol=_DRIFT):
+        for name in sorted(set(types) - TRUSTED):
+            check_may_import(name)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of versions: the probes show whether they matter
+                own = cls(**io.loads(content, trusted=types))
+                is_same = np.allclose(own.probabilities(stored["probe"]), stored["probed"], atol=_DRIFT)
+        except Exception as error:  # another version may fail in any way
+            raise InputError(
+                f"The stored estimator does not work here ({error!r:.200}). {_VERSIONS}"
+            ) from error
+        if not is_same:
             raise InputError(
                 f"The stored {type(own.model).__name__} predicts differently here than when it was "
-                "certified. Install the versions that the certificate lists under `libraries`, or certify "
-                "again."
+                f"certified. {_VERSIONS}"
             )
         return own
 
     def to_arrays(self, columns: Floats, seed: int) -> Arrays:
-        """With its outputs for some made-up cases, which mix the values of the cases `columns`."""
+        """With its outputs for some made-up cases, whose values are means over several of `columns`."""
         from skops import io
 
-        drawn = np.random.default_rng(seed).integers(len(columns), size=(_PROBES, columns.shape[1]))
-        probed = self.probabilities(probe := np.take_along_axis(columns, drawn, axis=0))
+        drop_search_settings(self.model)
+        size = _PROBES, columns.shape[1]
+        ranks, ordered = (
+            np.random.default_rng(seed).integers(len(columns) - _AVERAGED, size=size),
+            np.sort(columns, 0),
+        )
+        probe = np.mean([np.take_along_axis(ordered, ranks + step, 0) for step in range(_AVERAGED)], axis=0)
+        probed = self.probabilities(probe)
         if not np.allclose(self.probabilities(probe[-1:]), probed[-1:], atol=_DRIFT):
             raise InputError(
                 f"The model {type(self.model).__name__} treats a case differently alone than in a batch, so "

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from routecert.errors import InputError
+from routecert.parts import check_may_import
 
 
 def spec_of(model: object) -> dict[str, Any]:
@@ -18,7 +19,8 @@ def spec_of(model: object) -> dict[str, Any]:
     spec = {"class_path": model} if isinstance(model, str) else model
     built = build(spec) if isinstance(spec, Mapping) else model
     for member in ("fit", "get_params", "predict_proba"):
-        if not hasattr(built, member):
+        # An unfitted stack has no final estimator yet, and so hides its predict_proba.
+        if not hasattr(built, member) and getattr(built, "final_estimator", True) is not None:
             raise InputError(
                 f"The model {type(built).__name__} has no {member}. Give a scikit-learn classifier that "
                 "predicts probabilities; CalibratedClassifierCV adds them to one that does not."
@@ -32,6 +34,8 @@ def build(spec: Any) -> Any:
         return list(map(build, spec))
     if not isinstance(spec, Mapping):
         return spec
+    if set(spec) == {"set_output", "of"}:
+        return build(spec["of"]).set_output(transform=spec["set_output"])
     if "class_path" in spec:
         arguments = {name: build(value) for name, value in (spec.get("init_args") or {}).items()}
         try:
@@ -39,12 +43,14 @@ def build(spec: Any) -> Any:
         except TypeError as error:
             raise InputError(f"model: {error}. Correct its init_args.") from None
     makers: dict[str, Any] = {"tuple": tuple, "pairs": dict, "float": float, "import": _imported}
+    makers |= {"range": lambda ends: range(*ends), "call": lambda own: _imported(own[0])(*own[1], **own[2])}
     for name in (name for name in makers if set(spec) == {name}):
         return makers[name](build(spec[name]))
     return {name: build(value) for name, value in spec.items()}
 
 
 def _imported(path: str) -> Any:
+    check_may_import(path)
     try:
         return resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
@@ -63,6 +69,10 @@ def _plain(value: Any) -> Any:
         return {"tuple": items} if isinstance(value, tuple) else items
     if isinstance(value, Mapping):
         return {"pairs": [[_plain(key), _plain(item)] for key, item in value.items()]}
+    if isinstance(value, range):
+        return {"range": [value.start, value.stop, value.step]}
+    if type(value).__module__.startswith("scipy.stats") and hasattr(value, "dist"):  # a frozen distribution
+        return {"call": [f"scipy.stats.{value.dist.name}", _plain(list(value.args)), _plain(value.kwds)]}
     if hasattr(value, "__name__"):
         return {"import": _path_of(value)}
     try:
@@ -73,7 +83,9 @@ def _plain(value: Any) -> Any:
         raise _unstorable(value) from None
     defaults = {name: repr(parameter.default) for name, parameter in declared.items()}
     changed = {name: _plain(own) for name, own in given.items() if repr(own) != defaults.get(name, "None")}
-    return {"class_path": _path_of(type(value)), "init_args": changed}
+    spec = {"class_path": _path_of(type(value)), "init_args": changed}
+    output = getattr(value, "_sklearn_output_config", {}).get("transform")
+    return {"set_output": output, "of": spec} if output else spec
 
 
 def _path_of(thing: Any) -> str:

@@ -33,6 +33,9 @@ class ArrayBlock:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def __getitem__(self, rows: slice) -> "ArrayBlock":
+        return ArrayBlock(self.header, self.arrays, self.rows[rows])
+
     def where(self, row: int) -> str:
         return f"{self.header.path} index {self.rows[row]}"
 
@@ -44,6 +47,9 @@ class ArrayBlock:
             )
         texts = (v.decode("utf-8", "replace") if isinstance(v, bytes) else v for v in values.ravel().tolist())
         return ["" if text != text else str(text).strip() for text in texts]
+
+    def is_typed_text(self, name: str) -> bool:
+        return self[:1]._read(name).dtype.kind in "OSU"
 
     def numbers_or_faults(self, name: str) -> tuple[NDArray[Any], dict[int, str]]:
         """As for a table. An array has one type, so no single cell can be at fault."""

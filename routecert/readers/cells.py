@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -45,6 +45,7 @@ class Table:
     line_word: str = "row"
     dialect: Dialect = field(default_factory=Dialect)
     marks: DecimalMarks = field(default_factory=DecimalMarks)
+    is_typed: bool = False
 
     @classmethod
     def from_arrow(cls, cells: pa.Table, name: str, dialect: Dialect | None = None) -> "Table":
@@ -55,7 +56,7 @@ class Table:
         return len(self.lines)
 
     def __getitem__(self, rows: slice) -> "Table":
-        return Table(self.path, self.cells[rows], self.lines[rows], self.line_word, self.dialect, self.marks)
+        return replace(self, cells=self.cells[rows], lines=self.lines[rows])
 
     @cached_property
     def header(self) -> Header:
@@ -78,6 +79,11 @@ class Table:
         """As `text`, but one long cell does not widen all the others."""
         trimmed = pc.utf8_trim_whitespace(_as_strings(self._column(self._position(name))))
         return list(pc.replace_substring_regex(trimmed, f"^'({FORMULA_START})", r"\1").to_pylist())
+
+    def is_typed_text(self, name: str) -> bool:
+        """Whether a column is text where it could have been numbers: in Parquet or a frame."""
+        kind = self._column(self._position(name)).type
+        return self.is_typed and bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
     def text(self, name: str) -> NDArray[np.str_]:
         return np.array(self.strings(name), dtype=np.str_)

@@ -32,10 +32,11 @@ class Frame:
             )
         if isinstance(given, Mapping) and not given:
             raise InputError("The mapping of arrays is empty. Give at least the cases' ids.")
-        self.header = Header(FRAME, map(str, given.keys()))
+        whole = _with_index(given) if isinstance(given, pandas.DataFrame) else given
+        self.header = Header(FRAME, map(str, whole.keys()))
         self.columns = {
             str(name): values if isinstance(values, pandas.Series) else _array(str(name), values)
-            for name, values in given.items()
+            for name, values in whole.items()
         }
         self._n_cases = len(
             given if isinstance(given, pandas.DataFrame) else next(iter(self.columns.values()))
@@ -89,6 +90,16 @@ class Frame:
         if name not in self._converted:
             self._converted[name] = _to_arrow(name, self.columns[name])
         return self._converted[name]
+
+
+def _with_index(frame: pandas.DataFrame) -> pandas.DataFrame:
+    """An index that has a name or holds dates is a column too, as it may be the patient or the day."""
+    index, names = frame.index, set(map(str, frame.columns))
+    if isinstance(index, pandas.DatetimeIndex) and index.name is None:
+        index = index.rename("index")
+    levels = {str(name): level for level, name in enumerate(index.names) if name is not None}
+    added = {name: index.get_level_values(level) for name, level in levels.items() if name not in names}
+    return frame.assign(**added) if added and frame.columns.nlevels == 1 else frame
 
 
 def _array(name: str, values: object) -> NDArray[Any]:

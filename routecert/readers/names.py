@@ -17,11 +17,12 @@ _TRUTH = {"true": "True", "false": "False"}
 
 
 def canonical(text: str) -> str:
-    """The spelling that is kept: single spaces, composed accents, and 3 for 3.0.
+    """The spelling that is kept: single spaces, composed accents, and 3 for 3.0."""
+    return whole_if_so(unicodedata.normalize("NFC", " ".join(text.split())))
 
-    3.0 is what a whole number becomes when its column gains an empty cell.
-    """
-    text = unicodedata.normalize("NFC", " ".join(text.split()))
+
+def whole_if_so(text: str) -> str:
+    """3 for 3.0, which is what a whole number becomes when its column gains an empty cell."""
     match = _WHOLE_NUMBER.fullmatch(text)
     return match[1] if match else text
 

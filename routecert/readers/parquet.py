@@ -36,7 +36,7 @@ def parquet_pieces(path: Path, wanted: Wanted, most_rows: int, dialect: Dialect)
                 # __index_level_0__ holds the row labels that pandas adds.
                 names = ["" if name == "__index_level_0__" else name.strip() for name in cells.column_names]
                 lines = range(done + 1, done + len(cells) + 1)
-                table = Table(path, cells.rename_columns(names), lines, dialect=dialect)
+                table = Table(path, cells.rename_columns(names), lines, dialect=dialect, is_typed=True)
                 table.header.require(wanted.required)
                 yield table
                 done += len(cells)

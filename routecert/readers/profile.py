@@ -1,13 +1,14 @@
 """What a table's columns appear to be, as a first draft of a config for a person to check."""
 
-import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from routecert.errors import InputError
-from routecert.readers.names import canonical, fold_name, merge_spellings
+from routecert.readers.column_names import names_a_person, names_an_id
+from routecert.readers.names import canonical, merge_spellings
+from routecert.readers.times import DATE
 
 if TYPE_CHECKING:
     from routecert.readers.tables import Table
@@ -15,16 +16,10 @@ if TYPE_CHECKING:
 Use = Literal["number", "category", "unit", "none"]
 NEGLIGIBLE_REPEATS = 0.02  # of the rows; beyond it the user must say what identical rows are
 _FEWEST_UNITS = 30  # fewer are more likely sites or kinds, and too few to certify new ones
+_FEWEST_PEOPLE = 3  # fewer are more likely yes and no
 _MOST_CATEGORIES = 1000
 _FEWEST_MEASUREMENTS = 10  # fewer different numbers are more likely codes
 _LIMIT_SIGNS = ("<", ">", "≤", "≥")
-_ID = re.compile(
-    r"(.*[_.:-])?(id|uid|uuid|key)|index|row|unnamed:_\d+|(case|record|row|sample)_?(id|no|number)?"
-)
-_PERSON = re.compile(
-    r"(patient|subject|person|participant|user|customer|client|member)_?(id|no|nbr|number|code)?|mrn|pid"
-)
-_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\w{1,3}[-/.]\d{2,4})([ T].*)?")
 
 
 @dataclass(frozen=True)
@@ -39,7 +34,7 @@ class Column:
 def profile(table: "Table", label: str) -> list[Column]:
     """Every column but the label. Those that would name a person come first among the units."""
     columns = [_column(table, name) for name in table.columns if name != label]
-    return sorted(columns, key=lambda c: c.use == "unit" and not _PERSON.fullmatch(fold_name(c.name)))
+    return sorted(columns, key=lambda c: c.use == "unit" and not names_a_person(c.name))
 
 
 def is_mostly_numbers(table: "Table", name: str) -> bool:
@@ -76,9 +71,7 @@ def _column(table: "Table", name: str) -> Column:
     n_filled, n = len(cells) - cells.count(""), len(distinct)
     if n < 2:
         return Column(name, "none", "always the same" if n else "empty")
-    # patientID and PatientId end in a word too.
-    words = fold_name(re.sub(r"(?<=[a-z])(?=I[Dd]$)", "_", name)).rstrip(".")
-    is_named_id = bool(_ID.fullmatch(words) or _PERSON.fullmatch(words))
+    is_named_id = names_an_id(name)
     if is_named_id and n == n_filled:
         return Column(name, "none", "likely an id")
     if is_named_id and n >= _FEWEST_UNITS:
@@ -87,12 +80,12 @@ def _column(table: "Table", name: str) -> Column:
                 name, "none", f"likely the unit, but empty in {len(cells) - n_filled:,} rows: fill it"
             )
         return Column(name, "unit", f"{n:,} values in {len(cells):,} rows")
-    if _PERSON.fullmatch(words):
+    if names_a_person(name) and n >= _FEWEST_PEOPLE:
         return Column(name, "none", f"likely the unit, but its {n} values need population: these_units")
     values, faults = table.numbers_or_faults(name)
     if not faults and not is_named_id:
         return _numbers(name, values[~np.isnan(values)], len(cells))
-    if all(map(_DATE.fullmatch, distinct)):
+    if all(map(DATE.fullmatch, distinct)):
         return Column(name, "none", "dates: turn them into numbers, such as an age")
     if faults and is_mostly_numbers(table, name):
         row, fault = next(iter(faults.items()))

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from routecert import __version__
 from routecert.certify import Certificate
 from routecert.certify.certification import independent_sample
+from routecert.certify.display import CLASS_HEADER, class_rows
 from routecert.errors import InputError
 from routecert.parts import is_class_path
 from routecert.report import split_figures, split_sheets, study_figures, study_sheets
@@ -88,6 +89,7 @@ class _Saver:
 def write_report(studies: Sequence[Study], page: Path, formats: Sequence[str] = ("pdf", "png")) -> Report:
     """Write a chapter for each study. Its first run is the one that is shown in detail."""
     report, overview = Report(page, formats), None
+    _check_own(report)
     with house_style():
         if len(studies) > 1:
             saver = _Saver(report, "")
@@ -109,6 +111,18 @@ def write_report(studies: Sequence[Study], page: Path, formats: Sequence[str] = 
     write_text(page, template.render(chapters=chapters, overview=overview, version=__version__))
     _drop_outdated_files(report)
     return report
+
+
+def _check_own(report: Report) -> None:
+    """A report replaces only an earlier report."""
+    page, folder = report.page, report.folder
+    if page.is_symlink() or (page.is_file() and b"RouteCert report" not in page.read_bytes()):
+        raise InputError(f"{page} exists, and is no report of RouteCert's. Choose another --out.")
+    is_taken = any((folder / name).exists() for name in ("tables", "figures"))
+    if is_taken and not page.exists() and not (folder / _INDEX).exists():
+        raise InputError(f"{folder} holds tables or figures that are not a report's. Choose another --out.")
+    if not (folder / _INDEX).exists():
+        write_json(folder / _INDEX, {"files": []})  # or a report that was cut short would look like another's
 
 
 def _chapter(study: Study, saver: _Saver) -> dict[str, Any]:
@@ -141,12 +155,14 @@ def _chapter(study: Study, saver: _Saver) -> dict[str, Any]:
     sheets = [split_sheets.entry_sheet(certificate), split_sheets.answer_sheet(evaluation)]
     sheets += [split_sheets.policy_sheet(policies, policies_title)] if policies else []
     if outcomes := class_outcomes(evaluation.cases, evaluation.answered):
-        sheets.append(study_sheets.true_class_sheet(outcomes, run.cases.task.classes))
+        sheets.append(study_sheets.true_class_sheet(outcomes, run))
     return {
         "id": f"c{saver.prefix}",
         "study": study,
         "run": run,
         "certificate": certificate,
+        "class_header": CLASS_HEADER,
+        "class_rows": class_rows(certificate),
         "spread": study.spread(OWN),
         "n_resplits": " or ".join(map(str, sorted({len(r.resplits[OWN].draws) for r in study.runs}))),
         "fates": np.bincount(evaluation.fate, minlength=4) / len(evaluation.fate),
@@ -167,6 +183,8 @@ def _policies(run: StudiedRun) -> tuple[Sequence[Mapping[str, Any]], str]:
     """The rows of `routecert compare` if it made this run's claim, or else the family's candidates."""
     if (compared := run.folder / "compare" / "compare.json").exists():
         rows = read_json(compared)["rows"]
+        if "certificate" not in rows[0]:
+            return rows, "Every policy, as forecast from the tuning cases when they were compared"
         theirs = Certificate.load(run.folder / rows[0]["certificate"])
         ours = run.certificate
         # A run's own policy may need no completion model, where some that were compared do.
@@ -181,7 +199,7 @@ def _policies(run: StudiedRun) -> tuple[Sequence[Mapping[str, Any]], str]:
 def _claim(certificate: Certificate) -> object:
     """What is claimed of risk, without what a statement says of its own policy."""
     as_issued = certificate.as_issued if is_class_path(certificate.options.kind) else None
-    bare = replace(certificate, bill=None, per_unit=None, policy=None, as_issued=as_issued)
+    bare = replace(certificate, bill=None, per_unit=None, policy=None, as_issued=as_issued, provenance={})
     return bare.guarantee, bare.task, certificate.options.per_unit
 
 

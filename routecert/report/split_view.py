@@ -20,13 +20,14 @@ class Trace:
 
     Attributes:
         heading: What it is an example of.
+        row: Its place among the role's cases. A report is shared, so it shows no id.
         steps: The sources that it starts with and then buys, each with the cost so far.
         target: The class that its answer should agree with, if known.
     """
 
     heading: str
     fate: int
-    case_id: str
+    row: int
     steps: Sequence[tuple[str, float]]
     prediction: str
     confidence: float
@@ -57,7 +58,8 @@ class RoleView:
     @cached_property
     def entry(self) -> NDArray[np.int64]:
         """Each case's position in `certificate.patterns`, or -1."""
-        keys = np.column_stack([self.cases.start, self.cases.terminal, self.cases.prediction])
+        cases = self.cases
+        keys = np.column_stack([cases.start, cases.terminal, cases.lacked, cases.prediction])
         _, first, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         position = {id(entry): index for index, entry in enumerate(self.certificate.patterns)}
         found = [position.get(id(self.decide(row).entry), -1) for row in first]
@@ -71,7 +73,9 @@ class RoleView:
 
     def decide(self, row: int) -> Decision:
         cases = self.cases
-        return self.certificate.decide(cases.start[row], cases.terminal[row], cases.probabilities[row])
+        return self.certificate.decide(
+            cases.start[row], cases.terminal[row], cases.probabilities[row], cases.lacked[row]
+        )
 
     def risk_curve(self, entry: int) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]:
         """At each distinct cutoff of an entry: the share of its cases answered, the errors, the answers."""
@@ -113,7 +117,7 @@ class RoleView:
         return Trace(
             heading,
             int(self.fate[row]),
-            str(cases.case_id[row]),
+            int(row),
             steps,
             task.classes[cases.prediction[row]],
             float(cases.confidence[row]),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from routecert.certify import CertificationOptions
 from routecert.report.sheets import Sheet, Spread, Style
 from routecert.study.certifiers import OWN
 from routecert.study.resplits import PatternTally
@@ -28,7 +29,7 @@ def all_sheets(study: Study) -> list[Sheet]:
     if len(study.runs) > 1:
         sheets += [noise_sheet(study), run_sheet(study.runs)]
     if own.true_classes and len(own.draws) > 1:
-        sheets.append(true_class_sheet(own.true_classes, study.runs[0].cases.task.classes, len(own.draws)))
+        sheets.append(true_class_sheet(own.true_classes, study.runs[0], len(own.draws)))
     return sheets
 
 
@@ -105,11 +106,12 @@ def run_sheet(runs: Sequence[StudiedRun]) -> Sheet:
     return Sheet("runs", "Each run: its mean over the resplits, then its own split", columns, rows)
 
 
-def true_class_sheet(outcomes: Sequence[ClassOutcome], classes: Sequence[str], n_draws: int = 1) -> Sheet:
+def true_class_sheet(outcomes: Sequence[ClassOutcome], run: StudiedRun, n_draws: int = 1) -> Sheet:
     """The clinical picture: a row per group for two classes, and otherwise one per group and class."""
     columns: dict[str, Style] = {"By": "text", "Group": "text"}
     rows: list[list[object]]
-    if len(classes) == 2:
+    if len(classes := run.cases.task.classes) == 2:
+        positive = _positive(classes, run.certificate.options)
         columns |= {"Cases": "count", "Positive": "count", "Sensitivity": "share", "Specificity": "share"}
         for sign in ("Positives", "Negatives"):
             columns |= {f"{sign} wrong": "share", f"{sign} declined": "share"}
@@ -119,9 +121,9 @@ def true_class_sheet(outcomes: Sequence[ClassOutcome], classes: Sequence[str], n
                 *(yes.recall, no.recall),
                 *(yes.wrong_fraction, yes.declined_fraction, no.wrong_fraction, no.declined_fraction),
             ]
-            for no, yes in zip(outcomes[::2], outcomes[1::2], strict=True)
+            for no, yes in zip(outcomes[1 - positive :: 2], outcomes[positive::2], strict=True)
         ]
-        title = f"True labels, with {classes[1]} as positive"
+        title = f"True labels, with {classes[positive]} as positive"
     else:
         columns |= {"True class": "text", "Cases": "count", "Recall": "share"}
         columns |= {"Wrong": "share", "Declined": "share"}
@@ -137,3 +139,12 @@ def true_class_sheet(outcomes: Sequence[ClassOutcome], classes: Sequence[str], n
     if n_draws > 1:
         return Sheet("true-classes-over-resplits", f"{title}, over the resplits", columns, rows)
     return Sheet("true-classes", f"{title}, on the run's own split", columns, rows)
+
+
+def _positive(classes: Sequence[str], options: CertificationOptions) -> int:
+    """Of two classes: the one whose misses are capped most tightly, or else the second."""
+    # A tighter cap on answers of "well" also guards against missing the ill.
+    strictness = [
+        (options.miss_cap.get(own, 2), options.alpha_of(other)) for own, other in (classes, classes[::-1])
+    ]
+    return int(strictness[1] <= strictness[0])

@@ -106,6 +106,13 @@ def causes(certificate: Certificate, cases: RoutedCases) -> Iterator[str]:
     options, cases = certificate.options, cases.of_role("calibration")
     if certificate.calibration["answered_fraction"] >= _LITTLE or certificate.gives_sets:
         return
+    if short := [miss for miss in certificate.misses if miss.floor is None]:
+        yield (
+            f"Little is certified. Cause: the cap on misses. Calibration has {short[0].n_cases} cases of "
+            f"{short[0].true_class}, and it takes {error_free_cases(short[0].cap, short[0].level)}. Raise "
+            "certification.miss_cap, or start again with more cases."
+        )
+        return
     is_planned = bool(cases.policy.forecast)
     roomy = _ROOMY * error_free_cases(min([options.alpha, *options.class_alpha.values()]), options.delta)
     thin = [entry.n_routed for entry in certificate.patterns if 0 < entry.n_routed < roomy]
@@ -113,7 +120,7 @@ def causes(certificate: Certificate, cases: RoutedCases) -> Iterator[str]:
     wrong = (cases.prediction != getattr(cases, options.target)).mean()
     found, counted = [], cases.population.unit if certificate.per_unit else "case"
     n_tested = certificate.calibration.get("n_units", certificate.calibration["n_cases"])
-    if n_tested < roomy or (wrong < options.alpha and sum(thin) < len(cases) / 4 and not options.miss_cap):
+    if n_tested < roomy or (wrong < options.alpha and sum(thin) < len(cases) / 4 and not options.miss_limits):
         found.append(
             f"too few {counted}s. Calibration has {n_tested}. Start again with more, or a larger part of "
             "data.shares, or raise certification.alpha"

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from routecert.certify import Certificate, PatternEntry
+from routecert.certify.display import CLASS_HEADER, class_rows
 
 Value = str | int | float | None
 _COLOURS = {"certified": "green", "declined": "yellow", "untested": "red"}
@@ -32,7 +33,7 @@ def pattern_rows(certificate: Certificate) -> tuple[list[str], list[list[Value]]
 
 def print_certificate(certificate: Certificate) -> None:
     """Print the guarantee, the verdict on each pattern, and the evaluation."""
-    print_line(certificate.statement, "bold")
+    print_statement(certificate)
     if len(certificate.family) > 1 and certificate.policy is not None:
         print_line(f"Deploy the policy {certificate.policy.name}, of {len(certificate.family)} candidates.")
     thin = _smallest([entry for entry in certificate.patterns if entry.status == "declined"], _DECLINED_SHOWN)
@@ -70,7 +71,13 @@ def print_certificate(certificate: Certificate) -> None:
     for note in certificate.notes:
         print_line(note)
     print_look(certificate)
-    print_tries(certificate.provenance.get("n_tries", 1))
+
+
+def print_statement(certificate: Certificate) -> None:
+    """The guarantee, and beside it what becomes of each true class."""
+    print_line(certificate.statement, "bold")
+    if rows := class_rows(certificate):
+        print_table(CLASS_HEADER, rows)
 
 
 def more_cases_advice(certificate: Certificate) -> str:
@@ -86,15 +93,6 @@ def more_cases_advice(certificate: Certificate) -> str:
 def print_look(certificate: Certificate) -> None:
     if look := certificate.provenance.get("look"):
         print_line(f"This is look {look} of {certificate.options.looks}. Looks in other folders count too.")
-
-
-def print_tries(n_tries: int) -> None:
-    if n_tries > 1:
-        print_line(
-            f"Warning: {n_tries} settings have been tried in this folder. Keeping the best of several tries "
-            "against one calibration set voids the guarantee.",
-            "yellow",
-        )
 
 
 def print_line(line: str, style: str = "") -> None:

@@ -3,7 +3,7 @@
 import io
 import pickle
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from routecert.networks.weights import build_completion, build_reference, descri
 from routecert.run_folder import Stage
 from routecert.splits import SplitRecord
 from routecert.store.files import FORMAT_VERSION, atomic_path, check_format, hash_json
-from routecert.store.migrations import migrate_checkpoint, sources_as_hashed
+from routecert.store.migrations import migrate_checkpoint, named_units, sources_as_hashed
 from routecert.store.weights import hash_weights
 from routecert.task import Task
 
@@ -60,13 +60,19 @@ def _inputs_hash(task: Task, record: Mapping[str, Any]) -> str:
     return hash_json([described["classes"], [{**source, "cost": None} for source in sources]])
 
 
+def _members_hash(units: Collection[str], splits: SplitRecord) -> str:
+    """Of their ranks among all the units. A checkpoint travels, and a hash of names could be guessed."""
+    everyone, own = sorted({unit for of_role in splits.units.values() for unit in of_role}), set(units)
+    return hash_json([rank for rank, unit in enumerate(everyone) if unit in own])
+
+
 @dataclass(frozen=True)
 class FinishedModel:
     """A trained network with its history.
 
     Attributes:
         path: The checkpoint file.
-        record: The stage, the network's sizes, the data and units seen, the settings, and the hashes.
+        record: The stage, the network's sizes, the data seen, the settings, and the hashes.
         state: The network's weights.
     """
 
@@ -101,7 +107,7 @@ class FinishedModel:
             "weights_hash": hash_weights(network.state_dict()),
             "inputs_hash": _inputs_hash(task, {}),
             "data_hash": splits.data_hash,
-            "units": {role: sorted(set(splits.units[role])) for role in (stage, "tuning")},
+            "roles": {role: _members_hash(splits.units[role], splits) for role in (stage, "tuning")},
             **history,
         }
         write_checkpoint(path, {**checkpoint, "format_version": FORMAT_VERSION, "routecert": record})
@@ -130,14 +136,13 @@ class FinishedModel:
                 f"The checkpoint {self.path} was trained on other data, sources or classes. "
                 "Give the data that it was trained on, or train in a new run_dir."
             )
-        for was, units in self.record["units"].items():
-            for role, current in splits.units.items():
-                if role != was and (both := set(units).intersection(current)):
-                    raise InputError(
-                        f"The checkpoint {self.path} saw the {splits.population.unit} {min(both)!r} "
-                        f"in the {was} role, and this split gives it the {role} role. "
-                        "Use the split that it was trained with."
-                    )
+        named = {role: _members_hash(units, splits) for role, units in named_units(self.record).items()}
+        for role, members in (named or self.record["roles"]).items():
+            if members != _members_hash(splits.units[role], splits):
+                raise InputError(
+                    f"The checkpoint {self.path} saw other {splits.population.unit}s in the {role} role than "
+                    "this split gives it. Use the split that it was trained with."
+                )
 
     def reference(self, task: Task) -> ReferenceNetwork:
         return build_reference(task, self.record["network"], self.state)

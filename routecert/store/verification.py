@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ from routecert.parts import find_class, is_class_path
 from routecert.run_folder import RunFolder
 from routecert.splits import ROUTED_ROLES, TRAINING_ROLES, SplitRecord, read_splits
 from routecert.store.files import hash_file, read_json
-from routecert.store.migrations import unsafe_rules
+from routecert.store.migrations import as_far_as_issued, unsafe_rules
+from routecert.store.routed import load_weights
 
 _ROUNDING = 1e-9  # between builds of SciPy
 _ABSENT = "(absent)"
@@ -47,7 +49,7 @@ def mismatches(run: RunFolder, path: Path) -> list[str]:
             find_class("the certificate", kind, Certifier, CERTIFIERS)
     try:
         found = known_faults(run, path) + list(_hash_mismatches(run, stored["provenance"]))
-        return found or _recomputed_mismatches(run, stored)
+        return found or _recomputed_mismatches(run, stored) or list(_weight_mismatches(run, stored))
     except InputError as error:
         return [f"it cannot be recomputed: {error}"]
     except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
@@ -81,6 +83,17 @@ def _hash_mismatches(run: RunFolder, provenance: Mapping[str, Any]) -> Iterator[
             yield f"{name} has changed: its SHA-256 is not the recorded one"
 
 
+def _weight_mismatches(run: RunFolder, stored: Mapping[str, Any]) -> Iterator[str]:
+    """Of the policy and of any ready model, which a bundle would be made from."""
+    names = [own.get("stored") for own in stored["provenance"].get("models", {}).values()]
+    names.append((stored["policy"] or {}).get("settings", {}).get("rule", {}).get("weights"))
+    for name in filter(None, names) if run.splits.name in stored["provenance"]["files"] else ():
+        try:
+            load_weights(run, name)
+        except InputError as error:
+            yield str(error).removesuffix(".")
+
+
 def _recomputed_mismatches(run: RunFolder, stored: Mapping[str, Any]) -> list[str]:
     provenance, found = stored["provenance"], list[str]()
     issued = Certificate.from_json(stored)
@@ -88,7 +101,8 @@ def _recomputed_mismatches(run: RunFolder, stored: Mapping[str, Any]) -> list[st
     if family and run.splits.name in provenance["files"]:
         found += _role_mismatches(read_splits(run.splits), family[0])
     claimed = issued.to_json() | {part: stored[part] for part in ("guarantee", "patterns")}
-    found += _differences(claimed, fresh.to_json() | {"provenance": provenance}, "")
+    fresh = replace(fresh, provenance=provenance, as_issued=None)
+    found += _differences(claimed, as_far_as_issued(fresh.to_json(), stored), "")
     if provenance["try_id"] != try_id(stored["options"], provenance):
         found.append("the options or the routed cases are not those that provenance.try_id stands for")
     # Seeds and the count of tries cannot be recomputed, but the kept copy is named by its hash.

@@ -6,33 +6,48 @@ import numpy as np
 
 from routecert.acquire.options import PolicyOptions
 from routecert.cases import NO_TARGET, RoutedCases
-from routecert.certify import Certificate
+from routecert.certify import Certificate, CertificationOptions
 from routecert.certify.simulation import simulate_certificate
 from routecert.study.resplits import resplit
 
 N_RESPLITS = 10
 
 
-def comparison_row(options: PolicyOptions, cases: RoutedCases, certificate: Certificate) -> dict[str, Any]:
-    evaluation = cases.of_role("evaluation")
-    labelled = evaluation.take(evaluation.label != NO_TARGET)
-    aimed, completes = options.max_mean_cost is not None, "bank" in cases.policy.settings
-    metrics = ("answered_fraction", "mean_cost", "selective_risk", "worst_pattern_risk")
+def forecast_row(
+    policy: PolicyOptions, cases: RoutedCases, options: CertificationOptions, n_calibration: int
+) -> dict[str, Any]:
+    """From the tuning cases alone, so that choosing by it costs nothing."""
+    tuning, aimed = cases.of_role("tuning"), policy.max_mean_cost is not None
     if planned := cases.policy.forecast:  # from cases that did not shape the plan
         forecast = {"answered_fraction": planned[1], "mean_cost": planned[0]}
     else:
-        n_units = certificate.calibration.get("n_units", certificate.calibration["n_cases"])
-        forecast = simulate_certificate([cases.of_role("tuning")], certificate.options, n_units)
+        forecast = simulate_certificate([tuning], options, n_calibration)
     return {
-        "policy": f"{options.name} (mean cost)" if aimed else options.name,
-        "budget": options.max_mean_cost if aimed else options.budget,
+        "policy": f"{policy.name} (mean cost)" if aimed else policy.name,
+        "budget": policy.max_mean_cost if aimed else policy.budget,
+        **forecast,
+        **_route_figures(tuning),
+        **{f"tuning_{name}": value for name, value in forecast.items()},
+    }
+
+
+def certified_row(cases: RoutedCases, certificate: Certificate) -> dict[str, Any]:
+    """What replaces and joins a forecast's figures, from the evaluation cases."""
+    metrics = ("answered_fraction", "mean_cost", "selective_risk", "worst_pattern_risk")
+    return {
         **{name: certificate.evaluation[name] for name in metrics},
         "n_certified": sum(entry.status == "certified" for entry in certificate.patterns),
-        "accuracy": float((labelled.prediction == labelled.label).mean()) if len(labelled) else None,
-        "mean_sources": float(np.bitwise_count(evaluation.terminal).mean()),
-        "resolved_fraction": float((evaluation.residual_size == 1).mean()) if completes else None,
-        **{f"tuning_{name}": value for name, value in forecast.items()},
+        **_route_figures(cases.of_role("evaluation")),
         **_spread(cases, certificate),
+    }
+
+
+def _route_figures(cases: RoutedCases) -> dict[str, float | None]:
+    labelled, completes = cases.take(cases.label != NO_TARGET), "bank" in cases.policy.settings
+    return {
+        "accuracy": float((labelled.prediction == labelled.label).mean()) if len(labelled) else None,
+        "mean_sources": float(np.bitwise_count(cases.terminal).mean()),
+        "resolved_fraction": float((cases.residual_size == 1).mean()) if completes else None,
     }
 
 

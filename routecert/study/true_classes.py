@@ -1,14 +1,16 @@
 """What becomes of each true class: overall, by terminal pattern, and by attributes such as sex and age."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from routecert.cases import NO_TARGET, RoutedCases
+from routecert.splits import FEWEST_UNITS_NAMED
 
-OVERALL, BY_PATTERN = "(all)", "(pattern)"
+OVERALL, BY_PATTERN, RARE = "(all)", "(pattern)", "(rare values)"
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class ClassOutcome:
 
     @property
     def recall(self) -> float | None:
-        """Among answers. Of two classes, the second's is the sensitivity and the first's the specificity."""
+        """Among answers. For the positive class of two, this is the sensitivity."""
         return self.n_right / (self.n_right + self.n_wrong) if self.n_right + self.n_wrong else None
 
     @property
@@ -60,7 +62,8 @@ def class_outcomes(cases: RoutedCases, answered: ArrayLike) -> list[ClassOutcome
     right = cases.prediction == cases.label
     fate = np.where(np.asarray(answered, dtype=np.bool_), np.where(right, 0, 1), 2)
     classes = cases.task.classes
-    groupings = {OVERALL: np.full(len(cases), OVERALL), BY_PATTERN: cases.terminal, **cases.attributes}
+    groupings = {OVERALL: np.full(len(cases), OVERALL), BY_PATTERN: cases.terminal}
+    groupings |= {name: _without_small_groups(own, cases.unit) for name, own in cases.attributes.items()}
     outcomes = []
     for grouping, values in groupings.items():
         groups, which = np.unique(values[labelled], return_inverse=True)
@@ -70,6 +73,12 @@ def class_outcomes(cases: RoutedCases, answered: ArrayLike) -> list[ClassOutcome
             name = cases.task.pattern_name(group) if grouping == BY_PATTERN else group
             outcomes += [ClassOutcome(grouping, name, c, *n) for c, n in zip(classes, by_class, strict=True)]
     return outcomes
+
+
+def _without_small_groups(groups: NDArray[np.str_], units: NDArray[np.str_]) -> NDArray[np.str_]:
+    """A report is shared, and the diagnoses of a small group would tell those of its members."""
+    sizes = Counter(group for group, _ in set(zip(groups.tolist(), units.tolist(), strict=True)))
+    return np.array([group if sizes[group] >= FEWEST_UNITS_NAMED else RARE for group in groups.tolist()])
 
 
 def summed(outcomes: Iterable[ClassOutcome]) -> list[ClassOutcome]:

@@ -29,12 +29,12 @@ def has_moved(run: Path) -> bool:
 
 
 def log_again(folder: RunFolder) -> None:
-    """Log a moved run folder's certificate and models in a new offline run, once."""
+    """Log a moved run folder's certificate in a new offline run, once."""
     config = read_config(folder.config) if folder.config.is_file() else {}
     options = replace(WandbOptions(**config.get("wandb", {})), mode="offline", name=None)
     with tracked(folder.root, options, "sync", config, say=lambda _: None) as run:
         if run is not None:
-            log_certificate(run, Certificate.load(folder.certificate), folder)
+            log_certificate(run, Certificate.load(folder.certificate), folder, options.checkpoints)
             for earlier in folder.root.glob("wandb/offline-run-*"):
                 write_text(earlier / LOGGED_IN, str(folder.root))
 

@@ -16,6 +16,7 @@ class WandbOptions(Stored):
         entity: The team or user. If null, W&B's default.
         group: Joins runs. If null, the run folder keeps a name that later commands reuse.
         name: The run's name. If null, the run folder's name and the command.
+        checkpoints: Upload the trained models too. Certificates and figures always go.
     """
 
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
@@ -23,3 +24,4 @@ class WandbOptions(Stored):
     entity: str | None = None
     group: str | None = None
     name: str | None = None
+    checkpoints: bool = False

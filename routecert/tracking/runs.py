@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from lightning.pytorch.loggers import WandbLogger
 
 from routecert.certify import Certificate, load_run
+from routecert.certify.display import CLASS_HEADER, class_rows
 from routecert.report.summary import true_label_error
 from routecert.report.terminal import pattern_rows
 from routecert.run_folder import STAGES, RunFolder
@@ -173,14 +174,17 @@ def tracked(
                     run.finish(exit_code)
 
 
-def log_certificate(run: "wandb.Run", certificate: Certificate, folder: RunFolder) -> None:
-    """Log the per-pattern table, the summary, the figures, and the certificate and models as artifacts."""
+def log_certificate(
+    run: "wandb.Run", certificate: Certificate, folder: RunFolder, checkpoints: bool = False
+) -> None:
+    """Log the per-pattern table, the summary, the figures, the certificate, and on request the models."""
     import wandb
 
     with forgiving("log the certificate"):
         stored = certificate.to_json()
         header, rows = pattern_rows(certificate)
         run.log({"patterns": wandb.Table(columns=list(header), data=[list(row) for row in rows])})
+        run.log({"true_classes": wandb.Table(columns=list(CLASS_HEADER), data=class_rows(certificate))})
         metrics: dict[str, Any] = {
             k: v for k, v in stored["evaluation"].items() if isinstance(v, int | float)
         }
@@ -192,7 +196,7 @@ def log_certificate(run: "wandb.Run", certificate: Certificate, folder: RunFolde
         # Offline runs cannot `use_artifact`, so the hashes in names and metadata are the link.
         models = stored["provenance"].get("models", {})
         for stage, model in models.items():
-            if "path" in model:
+            if checkpoints and "path" in model:
                 artifact = wandb.Artifact(f"{stage}-{model['weights_hash'][:16]}", "model", metadata=model)
                 artifact.add_file(str(folder.root / model["path"]))
                 run.log_artifact(artifact)

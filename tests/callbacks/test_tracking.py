@@ -30,6 +30,7 @@ def logged(tmp_path_factory):
             *SMALL,
             "--trainer.max_epochs=3",
             "--wandb.mode=auto",
+            "--wandb.checkpoints=true",
             "--certification.bill_delta=0.1",
         )
     return run, printed.getvalue()

@@ -170,7 +170,7 @@ def test_coarse_cell_pools_thin_patterns_and_claims_nothing_for_each():
     assert {entry.status for entry in certified(cases).patterns} == {"declined"}
     certificate = certified(cases, cells="n_missing")
     assert [(entry.pattern, entry.n_answered) for entry in certificate.patterns] == [("1 missing", 24)]
-    assert "no single pattern" in certificate.statement
+    assert "No single pattern" in certificate.statement
 
 
 @pytest.mark.parametrize("cells", ["pooled", "global_cutoff"])
@@ -309,7 +309,7 @@ def test_cases_that_would_void_the_certificate_are_refused(cases, options, messa
 def test_repeated_units_are_allowed_for_those_units_only():
     certificate = certified(routed_cases([0.9] * 30, unit=np.full(30, "s1"), population=FEW_UNITS))
     assert certificate.patterns[0].status == "certified"
-    assert "nothing is promised for another unit" in certificate.statement
+    assert "Nothing is promised for another unit" in certificate.statement
 
 
 @pytest.mark.parametrize(

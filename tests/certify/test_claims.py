@@ -127,7 +127,7 @@ def test_ten_units_are_too_few_and_the_certificate_says_so(kind):
     if kind == "new_units":
         assert certificate.patterns[0].reason.startswith("too few units: 10 to test")
     else:
-        assert "nothing is promised for another subject" in certificate.statement
+        assert "Nothing is promised for another subject" in certificate.statement
 
 
 def test_simulation_draws_whole_units_and_takes_single_cases_too():
@@ -148,8 +148,9 @@ def test_bill_is_stated_in_the_sentence_and_stored():
     assert bill["answered_bound"] == pytest.approx(stats.beta.ppf(0.025, n_answered, 1901 - n_answered))
     assert seen["mean_cost"] + 0.05 < bill["cost_bound"] < seen["mean_cost"] + 0.12
     assert (
-        f"95% over the evaluation cases, at least {int(1000 * bill['answered_bound']) / 10:g}% of cases are "
-        f"answered, at a mean cost of at most {np.ceil(100 * bill['cost_bound']) / 100:.2f};"
+        f"At least {int(1000 * bill['answered_bound']) / 10:g}% of cases are answered. The mean cost is at "
+        f"most {np.ceil(100 * bill['cost_bound']) / 100:.2f}. Those two bounds hold with probability at "
+        "least 95% over the evaluation cases."
     ) in certificate.statement
     assert Certificate.from_json(certificate.to_json()).to_json() == certificate.to_json()
     unbilled = certified(cases, bill_delta=None)
@@ -184,7 +185,7 @@ def test_looks_divide_every_delta():
     assert (looking.patterns, looking.misses) == (once.patterns, once.misses)
     assert looking.bill.cost_bound == once.bill.cost_bound
     assert "at least 85% over" in looking.statement
-    assert "at most 4 looks" in looking.statement
+    assert "allows for 4 looks" in looking.statement
 
 
 def test_sample_has_the_stated_prevalence_whatever_calibration_had():
@@ -192,7 +193,7 @@ def test_sample_has_the_stated_prevalence_whatever_calibration_had():
     certificate = certified(cases, prevalence={"sick": 0.6}, miss_cap={"sick": 0.5})
     assert certificate.misses[0].n_cases / certificate.calibration["n_cases"] == pytest.approx(0.6, abs=0.04)
     assert certificate.evaluation["n_cases"] < 1300
-    assert "it assumes that cases are 60% sick" in certificate.statement
+    assert "It assumes that cases are 60% sick" in certificate.statement
 
 
 def test_sample_is_the_largest_that_runs_short_in_one_draw_of_a_hundred():
@@ -238,8 +239,10 @@ def test_statement_gives_the_starts_the_availability_and_the_guard():
     cases = drawn(LARGE_UNITS_ERR, calibration=50)
     guarded = replace(cases, policy=PolicyRecord("blind", {"guard": {}}))
     plain, with_guard = (certified(each, per_unit="one").statement for each in (cases, guarded))
-    assert "as available as in calibration, and that every case starts with nothing observed" in plain
-    assert "each unit counts equally" in plain
+    assert "It assumes that every case starts with nothing observed." in plain
+    assert "It assumes that the calibration units are independent" in plain
+    assert max(len(sentence.split()) for sentence in with_guard.split(". ")) <= 20
+    assert "Each unit counts equally" in plain
     assert ("guard" in plain, "guard" in with_guard) == (False, True)
 
 

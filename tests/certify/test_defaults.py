@@ -53,9 +53,7 @@ def test_routed_cases_and_a_table_get_the_same_claim_by_default():
     of_cases, of_table = certified(random_cases()), certify_table(**table(a=30))
     assert of_cases.options == of_table.options
     for certificate in (of_cases, of_table):
-        assert (
-            "every pattern at once either declines or disagrees with the true label" in certificate.statement
-        )
+        assert "disagree with the true label. This holds for every pattern at once" in certificate.statement
     assert (of_cases.bill.delta, of_table.bill) == (0.05, None)
 
 

@@ -11,7 +11,7 @@ from routecert.acquire.router import Router
 from routecert.certify import load_run
 from routecert.run_folder import RunFolder
 from tests.datamodules import tiny
-from tests.runs import PROGRAM, QUIET, SMALL, certificate_of, refusal, reuse, routecert, succeed
+from tests.runs import PROGRAM, QUIET, SIZES, SMALL, certificate_of, refusal, reuse, routecert, succeed
 
 
 @pytest.mark.parametrize("reroute", [False, True])
@@ -126,7 +126,7 @@ def test_model_that_saw_a_calibration_patient_is_refused(tmp_path, capsys):
     ptbxl = ["--config=ptbxl", f"--data.data_dir={tmp_path / 'data'}", "--trainer.max_epochs=1"]
     first = succeed("fit", tmp_path / "first", *ptbxl)
     leaky = ["--data.training_folds=[3,4,5,6,7,8]", "--data.calibration_folds=[1,2]"]
-    assert "saw the patient" in refusal(
+    assert "saw other patients in the reference role" in refusal(
         capsys, "fit", "--run_dir", tmp_path / "new", *ptbxl, *reuse(first), *leaky
     )
     assert "another config" in refusal(capsys, "certify", "--run_dir", first, *leaky)
@@ -150,9 +150,12 @@ def test_test_reports_both_models_metrics(run, capsys):
     assert "reference/evaluation_auroc" in capsys.readouterr().out
 
 
-def test_compare_certifies_every_policy_within_budget_and_keeps_the_runs_certificate(run, capsys):
+@pytest.mark.slow
+def test_compare_certifies_every_policy_within_budget_and_keeps_the_runs_certificate(tmp_path):
+    # All the forecasts share the tuning cases' sampling error, which 300 cases would leave at 3 points.
+    run = succeed("fit", tmp_path / "run", *SMALL, f"--data.sizes={json.dumps(SIZES | {'tuning': 1000})}")
     before = certificate_of(run)
-    succeed("compare", run, "--budgets=[3,6]", "--policy.hypotheticals=2")
+    succeed("compare", run, "--budgets=[3,6]", "--certify_each=true", "--policy.hypotheticals=2")
     stored = json.loads((run / "compare/compare.json").read_text())
     rows = stored["rows"]
     assert len({row["policy"] for row in rows}) == 15

@@ -67,13 +67,13 @@ def test_repeated_unit_counts_once(tmp_path):
         routecert("certify-table", saved(tmp_path / "cases.csv", HEADER + ROWS * 2), "--out", tmp_path) == 0
     )
     assert certificate_of(tmp_path)["calibration"]["n_cases"] == 43
-    assert "a random case of a new unit" in certificate_of(tmp_path)["guarantee"]["statement"]
+    assert "Each unit counts equally" in certificate_of(tmp_path)["guarantee"]["statement"]
 
 
 def test_repeated_units_can_be_certified_for_those_units_only(tmp_path):
     cases = saved(tmp_path / "cases.csv", HEADER + ROWS * 2)
     assert routecert("certify-table", cases, "--out", tmp_path, "--population", "these_units") == 0
-    assert "nothing is promised for another unit" in certificate_of(tmp_path)["guarantee"]["statement"]
+    assert "Nothing is promised for another unit" in certificate_of(tmp_path)["guarantee"]["statement"]
 
 
 def test_plan_certify_table_and_verify_never_import_torch(tmp_path):

@@ -59,7 +59,7 @@ def test_bad_input_gets_one_message_before_anything_is_written(tmp_path, capsys,
 
 
 def test_papers_target_on_incomplete_cases_is_refused_before_training(tmp_path, capsys):
-    rows = (f"{row},{'' if row % 5 == 0 else row % 7},{row % 2}\n" for row in range(300))
+    rows = (f"{row + 0.5},{'' if row % 5 == 0 else row % 7},{row % 2}\n" for row in range(300))
     (tmp_path / "cases.csv").write_text("a,b,label\n" + "".join(rows))
     data = (
         "--data=OwnData",

@@ -36,7 +36,10 @@ def test_checkpoints_load_without_pickle_and_models_saw_disjoint_units(trained):
     reference, completion = (
         stored[trained / f"checkpoints/{s}/model.ckpt"]["routecert"] for s in ("reference", "completion")
     )
-    assert not set(reference["units"]["reference"]) & set(completion["units"]["completion"])
+    units = json.loads((trained / "splits.json").read_text())["units"]
+    assert not set(units["reference"]) & set(units["completion"])
+    assert reference["roles"]["tuning"] == completion["roles"]["tuning"]
+    assert reference["roles"]["reference"] != completion["roles"]["completion"]
     assert completion["reference_hash"] == reference["weights_hash"]
 
 

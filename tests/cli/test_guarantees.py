@@ -27,7 +27,7 @@ def certified(run, *args):
         ("--config cov", "prediction set"),
         ("--config cov --certification.a_min 0.5", "answers at least 50%"),
         ("--config coarsened", "cell of patterns"),
-        ("--certification.cells pooled", "no single pattern"),
+        ("--certification.cells pooled", "No single pattern"),
         ("--certification.cells global_cutoff", "guarantees nothing"),
         ("--certification.test split --certification.target label", "true label"),
     ],

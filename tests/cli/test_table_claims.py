@@ -133,7 +133,7 @@ def test_units_and_the_bill_reach_the_sentence_and_verify(tmp_path, capsys):
     for command in (["verify", "out"], ["plan", "--run_dir", "out"]):
         capsys.readouterr()
         assert routecert(*command) == 0
-        assert "of cases are answered, at a mean cost of at most 2.5" in capsys.readouterr().out
+        assert "of cases are answered. The mean cost is at most 2.5" in capsys.readouterr().out
     stored["bill"]["cost_bound"] = 2.0
     (tmp_path / "out/certificate.json").write_text(json.dumps(stored))
     assert routecert("verify", "out") == 1
@@ -160,7 +160,7 @@ def test_declared_looks_are_counted_and_one_more_is_refused(tmp_path, capsys):
     assert "before the first" in refusal(capsys, "certify-table", "cases.csv", "--looks=3", "--out", "out")
     assert certificate_of(tmp_path / "out")["calibration"]["n_cases"] == 200
     assert routecert("certify-table", saved(table.head(200)), "--looks=2", "--alpha=0.2", "--out", "out") == 0
-    assert "2 settings have been tried" in capsys.readouterr().out
+    assert "at least 85% over the calibration cases" in capsys.readouterr().out
 
 
 def test_plan_counts_units_looks_and_cases_at_another_prevalence(capsys):

@@ -34,7 +34,7 @@ def test_trained_run_certifies_new_units_from_all_their_cases(tmp_path, capsys):
     assert routecert("export", "--run_dir", run, "--out", tmp_path / "bundle") == 0
     assert routecert("resplits", "--run_dir", run, "--resplits=2") == 0
     assert routecert("report", run, "--figures") == 0
-    assert "of cases are answered, at a mean cost of at most 4" in (run / "report.html").read_text()
+    assert "of cases are answered. The mean cost is at most 4" in (run / "report.html").read_text()
 
     succeed("certify", run, "--config=auto", "--certification.per_unit=auto")
     assert certificate_of(run)["per_unit"] == "all"

@@ -39,14 +39,14 @@ def test_five_streams_and_own_groups_pick_their_columns(tiny_mhealth):
     np.testing.assert_equal(own["wrist"], packs["arm"][3:6])
 
 
-def test_certificate_names_its_subjects_and_others_stay_unseen(tiny_mhealth):
+def test_certificate_counts_its_subjects_and_others_stay_unseen(tiny_mhealth):
     splits = MHEALTH(str(tiny_mhealth)).splits
     units = {role: set(members) for role, members in splits.units.items()}
     assert units.pop("evaluation") == units["calibration"]
     assert units["unseen"]
     assert sum(map(len, units.values())) == len(set.union(*units.values())) == 10
     assert splits.population.kind == "these_units"
-    assert f"({', '.join(sorted(units['calibration']))}) only" in splits.population.description
+    assert f"the {len(units['calibration'])} calibration subjects only" in splits.population.description
 
 
 def test_bad_samples_and_missing_subjects_are_counted(logs):

@@ -167,7 +167,7 @@ def test_naturally_missing_source_cannot_be_bought_nor_what_requires_it(frame, l
         assert np.isfinite(case["blood"]).all()
     assert "200" not in cases
     assert "lack a source: history 1, blood 50." in notes_of(data)
-    assert "naturally missing" in data.splits.population.starts
+    assert "among the sources that a case has" in data.splits.population.starts
     assert data.splits.population.description.endswith("among those with history")
 
 

@@ -52,7 +52,12 @@ def fitted(folder, frame, *flags):
 
 def routes_of(bundle, frame, folder, *flags):
     frame.to_csv(folder / "new.csv", index=False)
-    assert routecert("predict", bundle, folder / "new.csv", "--out", folder / "routes.csv", *flags) == 0
+    assert (
+        routecert(
+            "predict", bundle, folder / "new.csv", "--out", folder / "routes.csv", "--overwrite", *flags
+        )
+        == 0
+    )
     return read_routes(folder / "routes.csv")
 
 
@@ -86,7 +91,7 @@ def assert_as_certified(run, routes):
     assert answered.any()
     assert served.pattern.tolist() == list(map(task.pattern_name, cases.terminal.tolist()))
     assert (
-        served.prediction.tolist()
+        served.prediction.astype("string").fillna("").tolist()
         == np.where(answered, np.array(task.classes)[cases.prediction], "").tolist()
     )
     np.testing.assert_allclose(served.cost, cases.cost)

@@ -1,25 +1,28 @@
-from itertools import product
+from dataclasses import replace
+from itertools import accumulate, product
 
 import numpy as np
 import pytest
 
 from routecert.certify import Certificate
+from routecert.certify.entries import MissEntry
 from routecert.deploy import Monitor
 from routecert.deploy.evidence import Evidence
 
 
 def first_alarms(risks, threshold, streams=400):
-    rng, evidence = np.random.default_rng(0), Evidence(np.full(streams, 0.1))
+    rng, evidence = np.random.default_rng(0), Evidence.against(np.full(streams, 0.1))
     alarms = np.full(streams, np.inf)
     for look, risk in enumerate(risks, 1):
-        alarms[(evidence.update(rng.random(streams) < risk) >= threshold) & np.isinf(alarms)] = look
+        evidence = evidence.after(rng.random(streams) < risk)
+        alarms[(evidence.value >= threshold) & np.isinf(alarms)] = look
     return alarms
 
 
 def test_evidence_has_expectation_one_at_the_cap():
     paths = np.array(list(product([False, True], repeat=8)))
-    evidence = Evidence(np.full(len(paths), 0.1))
-    values = [evidence.update(events) for events in paths.T]
+    first = Evidence.against(np.full(len(paths), 0.1))
+    values = [evidence.value for evidence in accumulate(paths.T, Evidence.after, initial=first)][1:]
     assert [np.where(paths, 0.1, 0.9).prod(axis=1) @ value for value in values] == pytest.approx([1] * 8)
 
 
@@ -64,3 +67,38 @@ def test_drift_is_raised_by_a_new_mix_but_not_by_one_within_calibration_noise(ce
 
     assert not drifts(1.15, 10_000)
     assert drifts(0.3, 1000)
+
+
+def watched(certificate, risks_by_visit, seed, n_units=300, known=1.0):
+    """All first visits come before all second ones, and the monitor is read once the window has closed."""
+    rng, monitor = np.random.default_rng(seed), Monitor(certificate)
+    entry = next(iter(monitor.risk))
+    for (visit, risk), unit in product(enumerate(risks_by_visit), range(n_units)):
+        monitor.see_row(case := f"{unit}-{visit}", entry, entry, "intact", "", f"patient {unit}")
+        if rng.random() < known:
+            monitor.see_result(case, "worn" if rng.random() < risk else "intact")
+    return monitor.risk[entry].verdict
+
+
+def test_units_count_by_all_their_visits(certificate):
+    """A random visit errs 6%, then 10% as the cap allows, and then 30%."""
+    for risks, most in (([0.18, 0.03, 0.03, 0.03, 0.03], 0), ([0.38, 0.03, 0.03, 0.03, 0.03], 2)):
+        assert [watched(certificate, risks, seed) for seed in range(20)].count("alarm") <= most
+    assert {watched(certificate, [0.03, *[0.3675] * 4], seed) for seed in range(10)} == {"alarm"}
+
+
+def test_few_known_outcomes_are_no_clean_bill(certificate):
+    assert "no alarm" not in {watched(certificate, [0.4], seed, known=0.2) for seed in range(10)}
+    assert watched(certificate, [0.02], 0, n_units=10) == "cannot tell"
+    assert watched(certificate, [0.02], 0) == "no alarm"
+
+
+@pytest.mark.parametrize(("missed", "verdict"), [(0.05, "no alarm"), (0.6, "alarm")])
+def test_cap_on_misses_is_watched_while_the_cap_on_errors_holds(certificate, missed, verdict):
+    monitor = Monitor(replace(certificate, misses=[MissEntry("worn", 0.1, 0.0, 100, 0, 0.02)]))
+    entry, rng = next(iter(monitor.risk)), np.random.default_rng(0)
+    for case in range(1000):
+        truth = "worn" if case % 10 == 0 else "intact"
+        monitor.see_row(str(case), entry, entry, "intact" if rng.random() < missed else truth, "")
+        monitor.see_result(str(case), truth)
+    assert (monitor.risk[entry].verdict, monitor.risk["missed worn"].verdict) == ("no alarm", verdict)

@@ -15,7 +15,7 @@ from tests.runs import refusal, routecert, succeed
 
 
 def predicted(bundle, out, *args):
-    assert routecert("predict", bundle, *args, "--out", out) == 0
+    assert routecert("predict", bundle, *args, "--out", out, "--overwrite") == 0
     with out.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
@@ -90,11 +90,12 @@ def test_site_recertifies_on_records_with_a_table_of_labels_or_their_codes(ecg, 
     )
     ways = {"table": ["--labels", tmp_path / "labels.csv"], "codes": ["--dx", "164865005=MI", "other=no MI"]}
     for name, flags in ways.items():
-        assert routecert("recertify", ecg / "bundle", folder, "--out", tmp_path / name, *flags) == 0
+        with pytest.warns(UserWarning, match="r0"):
+            assert routecert("recertify", ecg / "bundle", folder, "--out", tmp_path / name, *flags) == 0
     by_table, by_codes = (Bundle.load(tmp_path / name).certificate for name in ways)
     assert by_table.patterns == by_codes.patterns
     assert by_table.patterns[-1].n_errors > 0
-    assert "r0" in by_table.provenance["site_notes"][0]
+    assert by_table.provenance["site_notes"][0] == "1 cases cannot be read in full."
 
 
 def test_table_with_categories_and_gaps_gets_the_certified_answers_and_feeds_the_monitor(tmp_path, capsys):

@@ -41,7 +41,7 @@ def bundle(old, tmp_path):
 def served(bundle):
     routes = Bundle.load(bundle).predict(LATER)
     answers = routes[routes.status == "answered"]
-    wrong = (answers.prediction != LATER.y[answers.index].astype(str)).groupby(answers.pattern).mean()
+    wrong = (answers.prediction != LATER.y[answers.index]).groupby(answers.pattern).mean()
     return len(answers) / len(routes), np.max(wrong.to_numpy(), initial=0), routes.cost.mean()
 
 
@@ -74,7 +74,7 @@ def test_new_bundle_keeps_the_cap_that_the_old_one_breaks_with_no_lightning_or_w
 
 def test_plan_is_blind_to_the_cases_that_test_it_and_to_their_order(bundle, tmp_path):
     first = recertify(bundle, SITE, tmp_path / "first", id_column="patient", alpha=0.15)
-    tested = RoutedCases.load(next((tmp_path / "first/routed").iterdir())).of_role("calibration").unit
+    tested = RoutedCases.load(next((tmp_path / "first.run/routed").iterdir())).of_role("calibration").unit
     changed = SITE.assign(y=SITE.y.mask(SITE.patient.isin(tested), 3 - SITE.y))[::-1]
     second = recertify(bundle, changed, tmp_path / "second", id_column="patient", alpha=0.15)
     assert second.policy == first.policy != Bundle.load(bundle).certificate.policy
@@ -92,7 +92,7 @@ def test_tries_and_looks_are_counted_across_new_bundles(bundle, tmp_path):
         return recertify(bundle, cases, tmp_path / name, **options).provenance
 
     assert [
-        tried(name, SITE, delta=delta)["n_tries"] for name, delta in (("a", 0.1), ("a", 0.1), ("b", 0.2))
+        tried(name, SITE, delta=delta)["n_tries"] for name, delta in (("a", 0.1), ("b", 0.1), ("c", 0.2))
     ] == [1, 1, 2]
     assert [tried(f"look{n}", LATER[:n], looks=2)["look"] for n in (300, 600)] == [1, 2]
     with pytest.raises(InputError, match="look 3"):
@@ -103,12 +103,10 @@ def test_tries_and_looks_are_counted_across_new_bundles(bundle, tmp_path):
 @pytest.mark.parametrize(
     ("cases", "flags", "message"),
     [
-        (
-            pd.concat([SITE, HOME[:8].assign(patient=list("abcdefgh"))]),
-            [],
-            "8 cases, such as 1501, were used",
-        ),
-        (SITE.assign(patient=SITE.patient.replace("p10003", "P7")), [], "'P7', were used"),
+        (pd.concat([SITE, HOME[:400].assign(patient=range(400))]), [], "of the cases were used"),
+        (HOME.assign(patient=SITE.patient).round(1), [], "of the cases were used"),
+        (HOME[:40].assign(patient=SITE.patient), [], "of the cases were used"),
+        (SITE.assign(patient=[f"P{number}" for number in range(len(SITE))]), [], "of the units were used"),
         (SITE.assign(y=SITE.y.mask(SITE.index == 4, 9)), [], "case 5 has the label '9'"),
         (SITE.assign(y=SITE.y.mask(SITE.index == 4)), [], "case 5 has no label"),
         (SITE[:20], [], "needs 22 even if none is answered wrongly. Supply at least 28"),
@@ -132,7 +130,7 @@ def test_bad_cases_are_refused_by_name(bundle, tmp_path, capsys, cases, flags, m
 
 def test_new_bundle_knows_its_own_cases_and_a_site_may_reuse_names(bundle, tmp_path):
     recertify(bundle, SITE.assign(patient=clinic(len(SITE)).patient), tmp_path / "new", own_ids=True)
-    with pytest.raises(InputError, match="1,500 cases"):
+    with pytest.raises(InputError, match="About 100% of the cases"):
         recertify(tmp_path / "new", SITE, tmp_path / "newer")
     with pytest.raises(InputError, match="stays as it is"):
         recertify(bundle, SITE, bundle / "inside")

@@ -35,7 +35,9 @@ def example(request, tmp_path_factory):
     if request.param in ("own_certifier", "own_encoder"):  # planning over five sources would take far longer
         settings["policy"] = PolicyOptions("stop_on_confidence", confidence="direct", cutoff=0.9)
     main = import_module(f"examples.{request.param}").main
-    return request.param, main(str(tmp_path_factory.mktemp(request.param)), trainer=TRAINER, **settings)
+    return request.param, main(
+        str(tmp_path_factory.mktemp(request.param) / "run"), trainer=TRAINER, **settings
+    )
 
 
 def test_example_verifies_exports_and_serves_the_certified_answers(example, tmp_path):
@@ -103,6 +105,7 @@ def test_parts_come_by_class_path_and_the_run_resumes_and_compares(tmp_path, cap
         "--policies=[greedy,examples.own_policy.LearntValue]",
         "--policy.hypotheticals=1",
         "--policy.completions=2",
+        "--certify_each=true",
     )
     rows = json.loads((run / "compare/compare.json").read_text())["rows"]
     assert rows[-1]["policy"] == "examples.own_policy.LearntValue"
@@ -147,7 +150,7 @@ def test_fresh_process_imports_only_what_it_is_allowed_and_refuses_changed_code(
     environment = {**os.environ, "PYTHONPATH": f"{tmp_path}:{CHECKOUT}"}
     printed = subprocess.check_output([sys.executable, "-c", SERVE], cwd=tmp_path, env=environment, text=True)
     refused, before, served, after, stale = printed.splitlines()[:5]
-    assert refused.endswith("--allow_code to `predict`.")
+    assert refused.endswith("pass --allow_code.")
     assert served.startswith("Acquire(")
     assert (before, after) == ("untouched False", "imported False")
     assert "changing.LearntValue has changed since it was certified" in stale

@@ -167,8 +167,9 @@ def stored(model):
 )
 def test_estimator_is_described_stored_and_loaded_with_no_code_of_the_users(model):
     assert repr(build(spec_of(model))) == repr(model)
+    arrays = stored(model)
     with imports_refused("No."):
-        loaded = Estimator.from_arrays(stored(model))
+        loaded = Estimator.from_arrays(arrays)
     assert loaded.probabilities(np.array([[-1.0, 0], [1, 0]])).argmax(axis=1).tolist() == [0, 2]
 
 
@@ -203,7 +204,7 @@ def test_numbered_and_boolean_columns_serve_and_another_frame_needs_another_fold
     run = routecert.fit(
         frame[:500], 2, [0, 1], run_dir=tmp_path, identical_rows="separate", model=LogisticRegression()
     )
-    assert (run.predict(frame).prediction == frame[2].astype(str)).mean() > 0.9
+    assert (run.predict(frame).prediction == frame[2]).mean() > 0.9
     with pytest.raises(InputError, match="other data"):
         routecert.fit(FRAME[1:], "y", SOURCES, run_dir=planned.folder.root)
 

@@ -59,7 +59,7 @@ def test_pipeline_takes_up_the_command_lines_run_and_refuses_another_config(run)
 
 @pytest.fixture(scope="module")
 def without_completions(tmp_path_factory):
-    return succeed("fit", tmp_path_factory.mktemp("direct"), *SMALL, *STOP_RULE)
+    return succeed("fit", tmp_path_factory.mktemp("direct") / "run", *SMALL, *STOP_RULE)
 
 
 def test_policy_that_needs_no_completions_trains_and_ships_none(without_completions, trained, tmp_path):
@@ -183,7 +183,7 @@ def test_data_set_may_hold_arrays_and_a_run_refuses_other_ones(tmp_path):
     options |= {"run_dir": tmp_path, "trainer": TRAINER}
     run = Pipeline(InMemory(x, x[:, 0] > 0, batch_size=32, complete_only=False), **options).fit()
     assert {entry.pattern for entry in run.certificate.patterns if entry.status == "certified"} == {
-        "a",
+        "a (without b)",
         "a+b",
     }
     with pytest.raises(InputError, match="other data"):
@@ -193,10 +193,10 @@ def test_data_set_may_hold_arrays_and_a_run_refuses_other_ones(tmp_path):
 def test_ready_reference_model_gets_a_completion_model_trained_for_it(trained, tmp_path):
     reference = load_reference(trained / "checkpoints/reference/model.ckpt", small_data())
     run = Pipeline(
-        small_data(), reference=reference, policy="greedy", run_dir=tmp_path, trainer=TRAINER
+        small_data(), reference=reference, policy="greedy", run_dir=tmp_path / "run", trainer=TRAINER
     ).fit()
     assert run.certificate.evaluation["answered_fraction"] > 0.3
-    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["completion"]
+    assert [path.name for path in (tmp_path / "run/checkpoints").iterdir()] == ["completion"]
     run.export(tmp_path / "bundle")
     with pytest.raises(InputError, match="allow_code"):
         Bundle.load(tmp_path / "bundle")

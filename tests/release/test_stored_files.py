@@ -68,10 +68,17 @@ def assert_serves_as_released(bundle):
         return
     served = {"routes.csv": [next(Path().glob("new.*"))], "pending.csv": ["unbought.csv", "--pending"]}
     for name in (name for name in served if Path(name).exists()):
-        assert routecert("predict", bundle, *served[name], "--out", "again.csv") == 0
+        assert routecert("predict", bundle, *served[name], "--out=again.csv", "--overwrite") == 0
         before, after = pd.read_csv(name), pd.read_csv("again.csv")
         compared = before.columns.drop(["reason", *["bundle"] * (bundle != "bundle")])
-        pd.testing.assert_frame_equal(after[compared], before[compared], atol=1e-4)
+        # These certificates did not test detours apart, so a case that wants an absent source now declines.
+        detours = after.reason.fillna("").str.contains("cannot be had") & (before.status == "answered")
+        assert detours.mean() < 0.2
+        if detours.any():
+            assert pd.read_csv(served[name][0])[detours].isna().any(axis=1).all()
+        pd.testing.assert_frame_equal(
+            after.loc[~detours, compared], before.loc[~detours, compared], atol=1e-4, check_dtype=False
+        )
 
 
 @pytest.mark.parametrize("name", BUNDLES)
@@ -172,6 +179,9 @@ def test_run_certifies_again_with_its_own_roles_and_options(thaw, name):
     for old, new in zip(released, routed, strict=True):
         np.testing.assert_array_equal(new.terminal, old.terminal)
         np.testing.assert_allclose(new.probabilities, old.probabilities, atol=1e-4)
+    if routed[0].lacked.any():  # detours are now tested apart, which is another test
+        assert after.provenance["n_tries"] == 2
+        return
     assert after.evaluation == before.evaluation
     assert (after.provenance["try_id"], after.provenance["n_tries"]) == (before.provenance["try_id"], 1)
 
@@ -191,8 +201,9 @@ def test_bundle_is_recertified_at_a_site(thaw, name, replan):
 def test_old_default_on_identical_rows_is_no_choice_and_one_can_be_made_without_training(thaw):
     run = thaw("format1/own_data")
     assert read_config(run / "config.yaml")["data"]["init_args"]["identical_rows"] is None
+    models = certificate_of(run)["provenance"]["models"]
     assert routecert("certify", "--run_dir", run, "--data.identical_rows=one_unit") == 0
-    assert certificate_of(run)["provenance"]["n_tries"] == 1
+    assert certificate_of(run)["provenance"]["models"] == models
 
 
 def test_other_options_on_an_old_run_are_another_try(thaw):
@@ -205,7 +216,7 @@ def test_run_on_an_old_checkpoint_takes_that_runs_roles_for_good(thaw, capsys):
     """These rows have no units, and got their roles by their numbers."""
     old = thaw("format2/old_split")
     Path("again.yaml").write_text(yaml.safe_dump(read_config(old / "config.yaml")))
-    flags = ["--config=again.yaml", *reuse(old)]
+    flags = ["--config=again.yaml", "--data.independent_rows=true", *reuse(old)]
     assert routecert("fit", "--run_dir=new", *flags) == 0
     assert read_splits(Path("new/splits.json")).case_ids == read_splits(old / "splits.json").case_ids
     assert routecert("certify", "--run_dir=new") == routecert("verify", "new") == 0

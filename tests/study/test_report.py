@@ -187,7 +187,7 @@ def test_a_new_certificate_leaves_nothing_of_the_old_one_in_the_report(tmp_path)
     (tmp_path / "report" / "tables" / "mine.csv").touch()
     seed_run(tmp_path, 0, options=CertificationOptions(alpha=0.2))
     assert tables() ^ before == {"policies", "patterns-by-certifier", "mine"}
-    assert "2 settings were tried" in (tmp_path / "report.html").read_text()
+    assert "counts 2 tries" in (tmp_path / "report.html").read_text()
 
 
 def test_curves_flow_and_traces_agree_with_the_certificate():
@@ -206,4 +206,4 @@ def test_curves_flow_and_traces_agree_with_the_certificate():
     traces = evaluation.traces()
     assert [trace.decision.answered for trace in traces] == [True, True, True, False, False]
     for trace in traces:
-        assert trace.steps[-1][1] == cases.cost[cases.case_id == trace.case_id]
+        assert trace.steps[-1][1] == cases.cost[trace.row]

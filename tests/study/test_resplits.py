@@ -106,7 +106,10 @@ def test_class_outcomes_count_each_group_and_skip_unlabelled_cases():
     assert (sick.n_right, sick.n_wrong, sick.n_declined, sick.recall) == (1, 1, 1, 0.5)
     assert (sick.wrong_fraction, sick.declined_fraction) == (1 / 3, 1 / 3)
     assert (found["a+b", "sick"].recall, found["a+b", "healthy"].recall) == (None, 0.5)
-    assert (found["f", "healthy"].n_cases, found["m", "healthy"].n_cases) == (0, 2)
+    assert {group for group, _ in found} == {"(all)", "a", "a+b", "(rare values)"}
+    many = replace(cases.take(np.arange(30) % 6), unit=np.arange(30).astype(str))
+    found = {(o.group, o.true_class): o for o in class_outcomes(many, [1] * 30)}
+    assert (found["f", "healthy"].n_cases, found["m", "healthy"].n_cases) == (0, 10)
     assert class_outcomes(replace(cases, label=np.full(6, -1)), [1] * 6) == []
 
 

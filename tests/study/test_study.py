@@ -122,7 +122,8 @@ def test_wandb_has_one_group_with_a_run_per_seed_a_summary_and_a_later_certify(s
     artifacts = {a.name: a for log in logs.values() for r in log if (a := r.artifact).name}
     links = json.loads(artifacts["report"].metadata)["certificates"]
     assert len(links) == 2
-    assert all(f"{s}-{m['weights_hash'][:16]}" in artifacts for x in links for s, m in x["models"].items())
+    assert all(link["models"]["reference"]["weights_hash"] for link in links)
+    assert "model" not in {artifact.type for artifact in artifacts.values()}  # none was asked for
     files = {entry.path for entry in artifacts["report"].manifest.contents}
     assert {"report.html", "report/figures/risk.pdf", "certificates/1.json"} <= files
     [summary] = [folder for folder, run in runs.items() if run.job_type == "summary"]

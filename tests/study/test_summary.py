@@ -67,7 +67,7 @@ def test_run_that_certifies_little_names_its_one_cause_in_few_lines(capsys, shap
     (line,) = (line for line in lines if "Cause" in line)
     assert cause in line
     assert remedy in line
-    assert len(lines) < 25
+    assert len(lines) < 30  # with the table of true classes
 
 
 def test_thin_patterns_are_one_line(capsys):

@@ -75,8 +75,9 @@ class Guard(Stored):
             return f"{blank.sum()} of its cells are blank, and at most {gaps.most} may be"
         found = measured(source, value[None])
         first = int(self._broken(source, found).argmax())
-        limits = self.low[source.name][first], self.high[source.name][first]
-        return measures_of(source)[first].complaint(float(found[0, first]), *limits)
+        measure = measures_of(source)[first]
+        shown = float(found[0, first]), self.low[source.name][first], self.high[source.name][first]
+        return measure.complaint(*(own + source.format.offsets.get(measure.name, 0) for own in shown))
 
     def _broken(self, source: Source, found: NDArray[np.float32]) -> NDArray[np.bool_]:
         low, high = self._limits[source.name]

@@ -127,7 +127,9 @@ class Certifier(Part):
 
     def certify(self, index: CellIndex, cases: PolicyOutcomes, claim: Claim) -> Verdicts:
         independent = cases.calibration.one_per_unit()
-        misses = [certify_miss(index, name, independent, claim.miss_level) for name in index.options.miss_cap]
+        misses = [
+            certify_miss(index, name, independent, claim.miss_level) for name in index.options.miss_limits
+        ]
         entries = [self._entry(index, cases, claim, cell, misses) for cell in range(len(index.cells))]
         return Verdicts(entries, misses)
 
@@ -168,27 +170,30 @@ class Certifier(Part):
             )
         return entry
 
-    def claim(self, cell_rule: CellRule, target: str) -> str:
-        """What it guarantees, as a clause."""
+    def claims(self, cell_rule: CellRule, target: str, probability: float) -> list[str]:
+        """What it guarantees, in sentences of one claim each."""
         options, cell = cell_rule.options, cell_rule.noun
-        audited = options.audit_cap is not None
-        chance = percent(1 - options.delta - audited * options.audit_delta)
-        subject = f"every {cell} at once" if options.is_simultaneous else f"any one {cell}"
-        subject = "the pool of all patterns" if cell_rule.is_baseline else subject
-        claim = (
-            f"with probability at least {chance} over the calibration {'and audit ' * audited}cases, "
-            f"{subject} either declines or disagrees with {target} in at most {percent(options.alpha)} "
-            "of its answers"
-        )
-        if options.class_alpha:
-            caps = ", ".join(f"{percent(cap)} for {name}" for name, cap in options.class_alpha.items())
-            claim += f" of {'each' if options.is_simultaneous else 'any one'} class ({caps})"
+        where = "Over the pool of all patterns" if cell_rule.is_baseline else f"At each {cell}"
+        answers = "the answers of each class" if options.class_alpha else "the answers"
+        claims = [f"{where}, at most {percent(options.alpha)} of {answers} disagree with {target}."]
+        claims += [
+            f"For an answer of {c}, that cap is {percent(cap)}." for c, cap in options.class_alpha.items()
+        ]
         if options.audit_cap is not None:
-            claim += f" and with the true label in at most {percent(options.audit_cap)}"
-        for name, cap in options.miss_cap.items():
-            link = ", and" if options.is_simultaneous else ", and, as a separate claim with that probability,"
-            claim += f"{link} at most {percent(cap)} of the true {name} cases get a wrong answer"
-        return claim
+            claims.append(f"At most {percent(options.audit_cap)} disagree with the true label.")
+        claims += [
+            f"At most {percent(cap)} of the cases whose true class is {name} get a wrong answer."
+            for name, cap in options.miss_limits.items()
+        ]
+        subject = "This holds" if len(claims) == 1 else "These caps hold"
+        scope = (
+            f" for every {cell} at once," if options.is_simultaneous else f" for any one {cell} on its own,"
+        )
+        if not options.is_simultaneous and len(claims) > 1:
+            subject = "Each cap is a separate claim, which holds"
+        sample = f"the calibration {'and audit ' * (options.audit_cap is not None)}cases"
+        chance = f"with probability at least {percent(probability)} over {sample}"
+        return [*claims, f"{subject}{scope * (not cell_rule.is_baseline)} {chance}."]
 
 
 def percent(share: float) -> str:

@@ -29,8 +29,9 @@ class GlobalCutoff(Certifier):
         cutoff, k, n = (column[within[-1]].item() for column in (cutoffs, errors, answers))
         return replace(cell.entry, status="untested", cutoff=cutoff, n_answered=n, n_errors=k)
 
-    def claim(self, cell_rule: CellRule, target: str) -> str:
-        return (
-            f"this baseline guarantees nothing: its one cutoff only kept the observed disagreement with "
-            f"{target} within {percent(cell_rule.options.alpha)}"
-        )
+    def claims(self, cell_rule: CellRule, target: str, probability: float) -> list[str]:
+        cap = percent(cell_rule.options.alpha)
+        return [
+            "This baseline guarantees nothing.",
+            f"Its one cutoff only kept the observed disagreement with {target} within {cap}.",
+        ]

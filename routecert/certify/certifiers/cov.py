@@ -42,19 +42,17 @@ class Cov(Certifier):
                 )
         return replace(entry, n_answered=int(singleton.sum()), n_errors=int((singleton & cases.wrong).sum()))
 
-    def claim(self, cell_rule: CellRule, target: str) -> str:
+    def claims(self, cell_rule: CellRule, target: str, probability: float) -> list[str]:
         alpha = cell_rule.options.alpha
-        subject = "the pool of all patterns" if cell_rule.is_baseline else f"each {cell_rule.noun}"
-        claim = (
-            f"on average over calibration samples, the prediction set in {subject} holds {target} at least "
-            f"{percent(1 - alpha * (self.a_min or 1))} of the time"
-        )
+        where = "Over the pool of all patterns" if cell_rule.is_baseline else f"At each {cell_rule.noun}"
+        coverage = percent(1 - alpha * (self.a_min or 1))
+        claims = [f"{where}, the prediction set holds {target} at least {coverage} of the time."]
         if self.a_min is not None:
-            claim += (
-                f", so if it answers at least {percent(self.a_min)} of its cases, at most "
-                f"{percent(alpha)} of the answers disagree"
+            claims.append(
+                f"If it answers at least {percent(self.a_min)} of its cases, at most {percent(alpha)} of the "
+                "answers disagree."
             )
-        return claim
+        return [*claims, "This holds on average over calibration samples."]
 
 
 def _singletons(entry: PatternEntry, cases: Outcomes) -> NDArray[np.bool_]:

@@ -19,7 +19,8 @@ from routecert.certify.procedures.verdicts import NO_CONFIDENCE
 from routecert.errors import InputError
 
 _WORTH_A_SHARE = 0.75  # of the error-free cases needed, that a cell must expect to get a share of δ
-USUAL_CELLS = 3  # a cap on misses gets the share of δ that it would beside so many cells
+_USUAL_CELLS = 3  # a cap on misses gets the share of δ that it would beside so many cells
+_MOST_FOR_MISSES = 0.7  # of δ
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,24 @@ def needs_guides(index: CellIndex) -> bool:
     return _shares_delta(index) and not index.cell_rule.listed()
 
 
+def level_for_misses(caps: Sequence[float], expected_sizes: Sequence[float], delta: float) -> float:
+    """The share of each cap on misses. Nothing is answered unless they pass, so a rare class gets more."""
+    pairs = zip(caps, expected_sizes, strict=True)
+    needed = max(((1 - cap) ** (_WORTH_A_SHARE * size) for cap, size in pairs if size), default=0.0)
+    usual = delta / (_USUAL_CELLS + len(caps))
+    return max(usual, min(float(needed), _MOST_FOR_MISSES * delta / max(len(caps), 1)))
+
+
 def claim_by_counts(index: CellIndex, cases: PolicyOutcomes, ways: int) -> Claim:
     """One policy's claim, at δ / `ways`, for independent calibration cases. A thin cell gets no share."""
     options, listed = index.options, index.cell_rule.listed()
-    delta, n_caps = options.spendable(options.delta) / ways, len(options.miss_cap)
-    miss_level = delta / (USUAL_CELLS + n_caps)
+    delta, n_caps = options.spendable(options.delta) / ways, len(options.miss_limits)
+    guides = cases.tuning.one_per_unit().label
+    shares = [
+        (guides == index.classes.index(name)).sum() / max(len(guides), 1) for name in options.miss_limits
+    ]
+    sizes = [share * cases.calibration.n_units for share in shares]
+    miss_level = level_for_misses(list(options.miss_limits.values()), sizes, delta)
     delta -= n_caps * miss_level
     cells = np.array(sorted(_named(index, listed)) if listed else range(len(index.cells)), dtype=np.int64)
     counts = np.array([len(cases.calibration.usable_rows(cell)) for cell in cells.tolist()])
@@ -94,7 +108,7 @@ def claim_by_guides(index: CellIndex, guides: Sequence[Outcomes], n_tested: int,
     else:
         cells = _frequent(index, guides, n_tested, ways)
         size = len(cells)
-    level = delta / (ways * max(size + len(options.miss_cap), 1))
+    level = delta / (ways * max(size + len(options.miss_limits), 1))
     if options.delta_shares == "equal" or not len(guides[0]):
         return Claim(cells, level, level)
     # A listed cell that no guide case reached keeps a little.
@@ -137,7 +151,7 @@ def _frequent(index: CellIndex, guides: Sequence[Outcomes], n_tested: int, ways:
     chosen: set[int] = set()
     delta = index.options.spendable(index.options.delta)
     for cell in sorted(cells, key=lambda cell: -expected[cell] * index.alpha(cell)):
-        level = delta / (ways * (len(chosen) + 1 + len(index.options.miss_cap)))
+        level = delta / (ways * (len(chosen) + 1 + len(index.options.miss_limits)))
         enough = _WORTH_A_SHARE * error_free_cases(index.alpha(cell), level)
         if expected[cell] >= enough or (expected[cell] and not chosen):
             chosen.add(cell)

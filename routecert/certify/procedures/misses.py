@@ -14,7 +14,7 @@ def certify_miss(index: CellIndex, true_class: str, tested: Outcomes, level: flo
 
     Misses only fall as the floor rises, so searching all floors costs no more δ than testing one.
     """
-    cap = index.options.miss_cap[true_class]
+    cap = index.options.miss_limits[true_class]
     n_cases, misses = _misses(index, true_class, tested)
     allowed = allowed_errors(n_cases, cap, level)
     if allowed < 0:
@@ -33,7 +33,7 @@ def plausible_floors(
     for true_class in classes:
         n_guide, misses = _misses(index, true_class, guide)
         n_cases = round(n_tested * n_guide / max(len(guide), 1))
-        allowed = allowed_errors(n_cases, index.options.miss_cap[true_class], level)
+        allowed = allowed_errors(n_cases, index.options.miss_limits[true_class], level)
         if allowed >= 0:
             guesses.append((n_guide, _floors(misses), allowed, n_cases))
 

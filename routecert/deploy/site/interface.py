@@ -3,12 +3,14 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from routecert.certify import Certificate
-from routecert.data.files import blocks_of_files, blocks_of_frame
+from routecert.data.files import blocks_of_files, blocks_of_frame, survey_of_files, survey_of_frame
 from routecert.data.live import Reading
+from routecert.data.thinning import Missing
 from routecert.deploy.bundle import Bundle
 from routecert.deploy.site.recertification import SiteOptions, recertify_cases
 from routecert.readers.dialect import Dialect
@@ -35,6 +37,8 @@ def recertify(
     tuning_share: float | None = None,
     identical_rows: Literal["one_unit", "separate"] | None = None,
     own_ids: bool = False,
+    independent_rows: bool = False,
+    missing: Missing | None = None,
     **certification: Any,
 ) -> Certificate:
     """Write a new bundle that is certified on a site's own cases, and return its certificate.
@@ -42,7 +46,7 @@ def recertify(
     Args:
         bundle: The old bundle, which stays as it is.
         cases: New labelled cases with every source: a frame, arrays by name, or files as `predict` takes.
-        out: The new bundle's folder.
+        out: The new bundle's folder. The cases stay beside it, in a private folder that ends in `.run`.
         label_column, unit_column: By default, those of the training file, or else `label` and none.
         id_column: The column of case ids. The default is the row's number.
         labels: For WFDB records, a table with their names under `case_id`, and the label and unit columns.
@@ -54,12 +58,24 @@ def recertify(
         tuning_share: Of the units, which are then not tested. The default is 0.2, or 0.3 to plan on.
         identical_rows: With no units, whether identical rows are `separate` cases or `one_unit`.
         own_ids: The site numbers its units itself, so one that shares a name with an old unit is another.
+        independent_rows: You know that the rows are independent, whatever a column suggests.
+        missing: Why values are absent here, as for `fit`: `not_ordered` or `unavailable`.
         **certification: Fields of `CertificationOptions` that differ from the bundle's, such as `alpha`.
     """
     old = bundle if isinstance(bundle, Bundle) else Bundle.load(Path(bundle))
     aims = {"max_mean_cost": max_mean_cost, "min_answered": min_answered, "budget": budget}
     aimed = {name: aim for name, aim in aims.items() if aim is not None}
-    site = SiteOptions(certification, costs or {}, aimed, replan, tuning_share, identical_rows, own_ids)
+    site = SiteOptions(
+        certification,
+        costs or {},
+        aimed,
+        replan,
+        tuning_share,
+        identical_rows,
+        own_ids,
+        independent_rows,
+        missing,
+    )
     trained_on = old.manifest.get("columns", {})
     reading = Reading(
         id_column,
@@ -71,7 +87,9 @@ def recertify(
     )
     notes, paths = Counter[str](), [cases] if isinstance(cases, str | os.PathLike) else cases
     if isinstance(paths, Sequence) and not any(isinstance(row, Mapping) for row in paths):
-        blocks = blocks_of_files(list(map(Path, paths)), old.task, reading, notes)
+        files = list(map(Path, paths))
+        blocks, survey = blocks_of_files(files, old.task, reading, notes), partial(survey_of_files, files)
     else:
-        blocks = blocks_of_frame(cases, old.task, reading)
-    return recertify_cases(old, blocks, Path(out), site, notes)
+        blocks, survey = blocks_of_frame(cases, old.task, reading), partial(survey_of_frame, cases)
+    with old.trusted_code_only():
+        return recertify_cases(old, blocks, partial(survey, old.task, reading), Path(out), site, notes)

@@ -1,5 +1,6 @@
 """A site's labelled cases, divided into roles and served as a data set is."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -41,9 +42,9 @@ class LocalCases:
                 )
             parts.append(_whole(server, cases, faults))
         if faults:
-            notes.append(
-                f"{len(faults):,} cases cannot be read in full, as here: {next(iter(faults.values()))}"
-            )
+            notes.append(f"{len(faults):,} cases cannot be read in full.")
+            # The notes go into the bundle, and this names a case.
+            warnings.warn(f"{notes[-1]} Here is one: {next(iter(faults.values()))}", stacklevel=2)
         if not parts:
             raise InputError("There are no cases. Check the path.")
         units = None if parts[0].unit is None else np.concatenate([np.asarray(p.unit) for p in parts])
@@ -52,6 +53,9 @@ class LocalCases:
         }
         values = {name: np.concatenate([part.values[name] for part in parts]) for name in task.names}
         return cls(task, unit=units, values=values, **joined)
+
+    def side_by_side(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+        return np.hstack([values[rows].reshape(len(rows), -1) for values in self.values.values()])
 
     def batches(self, rows: NDArray[np.int64]) -> Iterator[Batch]:
         bits, units = 1 << np.arange(len(self.values)), self.case_id if self.unit is None else self.unit

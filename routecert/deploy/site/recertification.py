@@ -1,8 +1,9 @@
 """From a bundle and a site's labelled cases to a new bundle."""
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -11,16 +12,29 @@ import numpy as np
 from routecert.acquire.router import Fitted, Router
 from routecert.cases import RoutedCases
 from routecert.certify import Certificate, CertificationOptions, certify
+from routecert.certify.rare_classes import about_routes
 from routecert.certify.records import record
+from routecert.certify.translation import certifier_of
 from routecert.data.live import LiveCases
+from routecert.data.questions.asking import refuse_open
+from routecert.data.questions.survey import Column
+from routecert.data.thinning import ASSUMPTIONS, Missing
 from routecert.deploy.bundle import Bundle
-from routecert.deploy.export import calibration_conditions, new_bundle
-from routecert.deploy.fingerprints import Hashes, Seen, hash_cases, hash_names
-from routecert.deploy.manifest import SEEN, TENSOR_FILES, write_manifest
+from routecert.deploy.export import calibration_conditions, check_probability, is_free, new_bundle, taken
+from routecert.deploy.manifest import CERTIFICATE, SEEN, TENSOR_FILES, run_beside, write_manifest
 from routecert.deploy.site import replanning
 from routecert.deploy.site.local_data import LocalCases, LocalData
-from routecert.deploy.site.roles import Rows, assign_roles, check_enough, without_copies
+from routecert.deploy.site.questions import OF_RECERTIFY, about_site
+from routecert.deploy.site.roles import (
+    Hashes,
+    Rows,
+    as_if_ordered,
+    assign_roles,
+    check_enough,
+    without_copies,
+)
 from routecert.deploy.site.tries import Ledger
+from routecert.deploy.sketches import Batches, Seen, hash_cases
 from routecert.errors import InputError
 from routecert.protocols import RoleData
 from routecert.ranges import BelowOne, check_ranges
@@ -28,6 +42,7 @@ from routecert.readers.names import merge_spellings
 from routecert.run_folder import RunFolder
 from routecert.splits import Population, Role, first_repeat
 from routecert.store.files import hash_json, write_named_by_hash
+from routecert.store.ownership import check_own_folder
 from routecert.store.weights import weights_bytes
 from routecert.task import Task
 
@@ -60,6 +75,8 @@ class SiteOptions:
     tuning_share: BelowOne | None = None
     identical_rows: Literal["one_unit", "separate"] | None = None
     own_ids: bool = False
+    independent_rows: bool = False
+    missing: Missing | None = None
 
     def __post_init__(self) -> None:
         check_ranges("", SiteOptions, vars(self))
@@ -71,44 +88,66 @@ class SiteOptions:
 
 
 def recertify_cases(
-    bundle: Bundle, blocks: Iterable[LiveCases], out: Path, site: SiteOptions, done: Mapping[str, int]
+    bundle: Bundle,
+    blocks: Iterable[LiveCases],
+    survey: Callable[[], list[Column]],
+    out: Path,
+    site: SiteOptions,
+    done: Mapping[str, int],
 ) -> Certificate:
     """Write the new bundle `out`, whole or not at all, and return its certificate.
 
-    `done` counts, as the blocks are read, the cases that were resampled or the like.
+    `survey` gives the columns that nothing reads. `done` counts, as the blocks are read, the cases that were
+    resampled or the like.
     """
-    if out.resolve().is_relative_to(bundle.folder.resolve()):
-        raise InputError(
-            f"{out} is the old bundle or lies in it, and that stays as it is. Choose another --out."
-        )
+    run = _free_run(bundle, out)
     options, notes = _options(bundle.certificate, site), list[str]()
+    options.check_classes(bundle.task.classes)
+    certifier_of(options)
     cases = LocalCases.read(bundle.server, blocks, notes)
     notes += [f"{count:,} cases: {note}" for note, count in done.items()]
+    cases, batches = _checked_new(bundle, cases, site)
+    others = None if site.independent_rows else survey()
+    refuse_open(about_site(cases, others, options, has_missing=bool(site.missing)), OF_RECERTIFY)
     hashes = hash_cases(bundle.task, cases.batches(np.arange(len(cases.label))))
-    cases, seen = _checked_new(bundle, cases, hashes, site)
     routed, (_, policy, _) = route_locally(bundle, cases, hashes, options, site, notes)
+    refuse_open(about_routes([routed], options), OF_RECERTIFY)
+    seen = Seen.of(bundle.task, batches, () if cases.unit is None else cases.unit.tolist())
+    provenance = {k: v for k, v in bundle.certificate.provenance.items() if k in ("models", "code", "seed")}
+    provenance |= {"policy_options": replanning.policy_options(bundle, site.aims).to_json()}
+    provenance |= {"recertified_from": bundle.id, "site_notes": notes}
+    provenance["data_hash"] = hash_json(np.sort(hashes).tolist())
     ledger = Ledger(bundle.folder, bundle.id, out)
-    with new_bundle(out) as folder:
-        run = RunFolder(folder)
+    run.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    ledger.copy_earlier(bundle.task, batches, run)
+    stored = write_named_by_hash(run.routed, routed.save)
+    certificate = record(run, certify([routed], options), [stored], provenance)
+    ledger.add(certificate, seen)  # before anything is published, so that no failure can hide the try
+    check_probability(certificate, "Recertify on fresh cases, and give `looks` for the tries that you plan")
+    # Whoever made the old bundle has accepted what its models hold.
+    with new_bundle(out, allow_training_rows=True) as folder:
         for part in ("reference", "completion", "noise", *["policy"] * (not site.plans_again)):
             if (name := TENSOR_FILES[part]) in bundle.manifest["files"]:
                 shutil.copyfile(bundle.folder / name, folder / name)
         if policy.weights and site.plans_again:
             (folder / TENSOR_FILES["policy"]).write_bytes(weights_bytes(policy.weights))
         (Seen.load(bundle.folder / SEEN) + seen).save(folder / SEEN)
-        inherited = {
-            k: v for k, v in bundle.certificate.provenance.items() if k in ("models", "code", "seed")
-        }
-        aimed = replanning.policy_options(bundle, site.aims).to_json()
-        provenance = inherited | {"policy_options": aimed, "recertified_from": bundle.id, "site_notes": notes}
-        provenance["data_hash"] = hash_json(seen.cases.tolist())
-        ledger.copy_earlier(seen, run)
-        stored = write_named_by_hash(run.routed, routed.save)
-        certificate = record(run, certify([routed], options), [stored], provenance)
+        shutil.copyfile(run.certificate, folder / CERTIFICATE)
         kept = {name: bundle.manifest[name] for name in ("networks", "columns") if name in bundle.manifest}
-        write_manifest(folder, kept | calibration_conditions(routed, with_gaps=True))
-    ledger.add(certificate, seen)
+        write_manifest(folder, kept | calibration_conditions(routed))
     return certificate
+
+
+def _free_run(bundle: Bundle, out: Path) -> RunFolder:
+    """The folder for the site's cases, once it is clear that nothing would be replaced."""
+    if out.resolve().is_relative_to(bundle.folder.resolve()):
+        raise InputError(
+            f"{out} is the old bundle or lies in it, and that stays as it is. Choose another --out."
+        )
+    if not is_free(out):
+        raise taken(out)
+    check_own_folder(run := run_beside(out), of_table=True)
+    return run
 
 
 def route_locally(
@@ -123,12 +162,16 @@ def route_locally(
     task = _priced(bundle.task, site.costs)
     policy = replanning.policy_options(bundle, site.aims)
     policy.check(task)
-    options.check_classes(task.classes)
     default_share = 0.3 if site.plans_again else 0.2
     shares: dict[Role, float] = {"tuning": default_share if site.tuning_share is None else site.tuning_share}
     shares |= {"evaluation": _BILL_SHARE} if options.bill_delta else {}
     usable, who = _population(bundle, cases, hashes, site, notes)
     roles = assign_roles(cases, hashes, usable, shares, options)
+    if site.missing == "not_ordered":
+        menu = getattr(bundle.policy, "menu", ()) if not site.plans_again else ()
+        needed = int(np.bitwise_or.reduce(menu)) if menu else task.full_pattern
+        roles = as_if_ordered(cases, roles, needed)
+        notes.append(f"Only cases with {task.pattern_name(needed)} are used, at the site's mix of classes.")
     check_enough(cases, roles, options, max(1 - sum(shares.values()), 1e-3))
     if site.plans_again and len(roles.get("tuning", ())) < _FEWEST_TO_PLAN_ON:
         raise InputError(
@@ -159,37 +202,35 @@ def _priced(task: Task, costs: Mapping[str, float]) -> Task:
     )
 
 
-def _checked_new(
-    bundle: Bundle, cases: LocalCases, hashes: Hashes, site: SiteOptions
-) -> tuple[LocalCases, Seen]:
-    """The cases with one spelling for each unit, and their fingerprints."""
+def _checked_new(bundle: Bundle, cases: LocalCases, site: SiteOptions) -> tuple[LocalCases, Batches]:
+    """The cases with one spelling for each unit, and the batches of those that can be read."""
     before, ids = Seen.load(bundle.folder / SEEN), merge_spellings(cases.case_id.tolist(), "ids", "The cases")
     if repeat := first_repeat(ids):
         raise InputError(
             f"The case {ids[repeat[0]]!r} comes twice. Give each case one row, and name its unit."
         )
-    readable = np.all(
-        [np.isfinite(own).reshape(len(own), -1).any(axis=1) for own in cases.values.values()], 0
-    )
-    if (used := before.used_before(hashes[readable], bundle.task)).any():
+    readable = [~np.isinf(own).reshape(len(own), -1).all(axis=1) for own in cases.values.values()]
+    if not len(rows := np.flatnonzero(np.all(readable, axis=0))):
+        raise InputError("No case can be read in full. Correct the fault that the warning names.")
+    batches = partial(cases.batches, rows)
+    if share := before.share_of_cases(bundle.task, batches):
         raise InputError(
-            f"{used.sum():,} cases, such as {cases.case_id[readable][used.argmax()]}, were used to make "
-            f"{bundle.folder}, so they cannot test it. Give new cases only."
+            f"About {share:.0%} of the cases were used to make {bundle.folder}, so they cannot test it. "
+            "Give new cases only."
         )
     if cases.unit is None:
-        return cases, Seen(np.sort(hashes[readable]), np.empty(0, np.int64))
+        return cases, batches
     if not all(cases.unit):
         raise InputError(
             f"The case {cases.case_id[(cases.unit == '').argmax()]} has no unit. Give each case one."
         )
     units = merge_spellings(cases.unit.tolist(), "units", "The cases")
-    if not site.own_ids and (used := np.isin(hash_names(units), before.units)).any():
+    if not site.own_ids and (share := before.share_of_units(units)):
         raise InputError(
-            f"The units of {used.sum():,} cases, such as {units[used.argmax()]!r}, were used to make "
-            f"{bundle.folder}. Give new units only. If they merely share their names with those, say so "
-            "with --own_ids."
+            f"About {share:.0%} of the units were used to make {bundle.folder}. Give new units only. If they "
+            "merely share their names with those, say so with --own_ids."
         )
-    return replace(cases, unit=np.array(units)), Seen(np.sort(hashes[readable]), np.unique(hash_names(units)))
+    return replace(cases, unit=np.array(units)), batches
 
 
 def _population(
@@ -209,7 +250,12 @@ def _population(
     if len(rows) < len(usable):
         notes.append(f"{len(usable) - len(rows):,} cases repeat another, and count once.")
         description += ", counting identical rows once"
-    starts = "cases start, and lack sources, as the site's calibration cases do"
+    starts = "cases start as the site's calibration cases do"
     return rows, Population(
-        "new_units", description, "case" if cases.unit is None else unit, starts, old.simulated
+        "new_units",
+        description,
+        "case" if cases.unit is None else unit,
+        starts,
+        old.simulated,
+        assumptions=ASSUMPTIONS[site.missing] if site.missing else (),
     )

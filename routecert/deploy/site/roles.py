@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from routecert.certify import CertificationOptions
 from routecert.certify.bounds import error_free_cases
-from routecert.deploy.fingerprints import Hashes
+from routecert.data.thinning import class_mix, thinned
 from routecert.deploy.site.local_data import LocalCases
 from routecert.errors import InputError
 from routecert.splits import Role
 
 Rows = NDArray[np.int64]
+Hashes = NDArray[np.int64]
 _NEGLIGIBLE_REPEATS = 0.02
 
 
@@ -30,6 +31,19 @@ def assign_roles(
     place = np.searchsorted(np.cumsum(list(shares.values())), _chances(keys, options.seed, "role")[order])
     roles: list[Role] = [*shares, "calibration"]
     return {role: rows[order[place == index]] for index, role in enumerate(roles) if (place == index).any()}
+
+
+def as_if_ordered(cases: LocalCases, roles: Mapping[Role, Rows], needed: int) -> dict[Role, Rows]:
+    """The cases with the `needed` sources whole, at the site's mix of classes. Roles come shuffled."""
+    task, whole = cases.task, cases.masks[:, 2] & needed == needed
+    for index in task.members(needed):
+        whole &= ~np.isnan(cases.values[task.names[index]]).reshape(len(whole), -1).any(axis=1)
+    units = cases.case_id if cases.unit is None else cases.unit
+    mix, found = class_mix(cases.label, units, len(task.classes)), {}
+    for role, rows in roles.items():
+        rows = rows[np.sort(np.unique(units[rows], return_index=True)[1])]
+        found[role] = rows[whole[rows]][thinned(mix, cases.label[rows[whole[rows]]])]
+    return {role: rows for role, rows in found.items() if len(rows)}
 
 
 def without_copies(cases: LocalCases, hashes: Hashes, rows: Rows, identical_rows: str | None) -> Rows:
@@ -53,7 +67,7 @@ def check_enough(
     tested, level = roles.get("calibration", np.empty(0, np.int64)), options.spendable(options.delta)
     units = cases.case_id if cases.unit is None else cases.unit
     needs = {"": (tested, max([options.alpha, *options.class_alpha.values()]))}
-    for name, cap in options.miss_cap.items():
+    for name, cap in options.miss_limits.items():
         needs[f" of the class {name}"] = tested[cases.label[tested] == cases.task.classes.index(name)], cap
     for which, (rows, cap) in needs.items():
         if (found := len(set(units[rows].tolist()))) < (fewest := error_free_cases(cap, level)):

@@ -170,8 +170,9 @@ class SpecialistModels:
         kept = draws[:, 1:] < 0.08 + draws[:, :1] ** 1.5
         needs = to_masks(np.array([task.with_prerequisites(1 << i) for i in range(count)]), count)
         masks = (kept @ needs.astype(np.float32) > 0) | to_masks(task.mandatory_pattern, count)
-        inputs = np.hstack([folds.columns, self.training.present])
-        input_masks = masks[:, np.append(self._source, range(count))]
+        # In row order, or each `take` would first copy the whole array.
+        inputs = np.ascontiguousarray(np.hstack([folds.columns, self.training.present]))
+        input_masks = masks.take(np.append(self._source, range(count)), axis=1)
 
         def masked(rows: Ints) -> Floats:
             batch = inputs.take(rows, axis=0)

@@ -97,7 +97,7 @@ def train_networks(
     inputs: Callable[[Ints], Floats] | None = None,
 ) -> Arrays:
     """Keep the weights of the lowest out-of-fold loss. `inputs` makes a batch from any array of rows."""
-    batch_of: Callable[[Ints], Floats] = inputs or (lambda rows: folds.columns.take(rows, axis=0))
+    batch_of: Callable[[Ints], Floats] = inputs or partial(np.ascontiguousarray(folds.columns).take, axis=0)
     judged = folds.judges(_JUDGES)
     judges, learner = folds.take(judged).with_columns(batch_of(judged)), Learner(start)
     drawn = np.stack([random.choice(folds.learners(k), (steps, BATCH)) for k in range(folds.n_folds)], axis=1)

@@ -5,6 +5,7 @@ import numpy as np
 from routecert.arrays import Floats, Ints, group_of, rows_by_value, to_masks
 from routecert.predictors.base import Embedder, Predictor
 from routecert.predictors.estimator import Estimator
+from routecert.predictors.estimator_parts import keeper_of_rows
 from routecert.predictors.specialists.design import Design, plain_values
 from routecert.predictors.specialists.folds import ALL_FOLDS, pooled
 from routecert.predictors.specialists.members import Blend, Stored, network_logits
@@ -27,6 +28,11 @@ class Specialists(Predictor):
             own = group_of(stored, f"specialist.{pattern}")
             model = Estimator.from_arrays(own) if "estimator" in own else Blend(own)
             self._specialists[int(pattern)] = own["columns"], model
+
+    @property
+    def keeper_of_rows(self) -> str | None:
+        models = (model for _, model in self._specialists.values() if isinstance(model, Estimator))
+        return next(filter(None, (keeper_of_rows(own.model, len(own.names)) for own in models)), None)
 
     def own_values(self, index: int, values: Floats) -> Floats:
         return plain_values(self.task.sources[index], values)

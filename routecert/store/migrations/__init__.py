@@ -7,6 +7,7 @@ Each function takes what a file holds, in any format, and returns it in today's.
   its default. Its split records and certificates have the key `rules`.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,9 @@ _CERTIFICATION = {
     "bill_delta": None,
     "confidence_weight": 0,
 }
+_SECTIONS = {"data", "policy", "certification", "wandb"}
 _REFERENCE = {"min_steps": 0}
-_OWN_DATA = {"blank_cells": "absent"}
+_OWN_DATA = {"blank_cells": "absent", "recentre": False}
 _SOURCE_KEYS = ("name", "cost", "requires", "mandatory")
 _FORMAT_KEYS = ("kind", "shape", "channels", "categories", "sampling_rate", "unit")
 
@@ -47,7 +49,11 @@ def read_config(path: Path) -> dict[str, Any]:
     """A run's config.yaml, in today's format."""
     try:
         config = dict(yaml.safe_load(path.read_bytes()))
-        return _config(config, path.with_name("splits.json")) if _is_before_format_3(config) else config
+        splits = path.with_name("splits.json")
+        # A file that was cut off at the end of a line is still YAML, and its caps would become the defaults.
+        if path.name == "config.yaml" and splits.exists() and (lacking := _SECTIONS - set(config)):
+            raise ValueError(f"it has no section {min(lacking)}")
+        return _config(config, splits) if _is_before_format_3(config) else config
     except (yaml.YAMLError, TypeError, ValueError, AttributeError) as error:
         cause = " ".join(str(error).split())
         raise InputError(f"{path} is damaged ({cause}). Restore it from a copy.") from None
@@ -71,7 +77,12 @@ def _config(config: dict[str, Any], splits: Path) -> dict[str, Any]:
 
 def migrate_splits(stored: Json) -> Json:
     """Today's code need not assign the same roles, so an old record is marked as the one to follow."""
-    return {**stored, "is_fixed": True} if _is_before_format_3(stored) else stored
+    if not _is_before_format_3(stored):
+        return stored
+    population = dict(stored["population"])
+    # It named the units where they were few, and new certificates would repeat that.
+    population["description"] = re.sub(r" \(.*\) only", " only", population["description"])
+    return {**stored, "population": population, "is_fixed": True}
 
 
 def earlier_unit_names(case_id: NDArray[np.str_], unit: NDArray[np.str_]) -> NDArray[np.str_]:
@@ -80,12 +91,31 @@ def earlier_unit_names(case_id: NDArray[np.str_], unit: NDArray[np.str_]) -> NDA
     return case_id[first[of_row]]
 
 
+def exact_hashes(seen: Json, kind: str) -> list[NDArray[np.int64]]:
+    """Format 2's seen.npz held a hash of each of its `cases` and `units`, from which a sketch is made."""
+    return [seen[kind]] if len(seen.get(kind, ())) else []
+
+
+def migrate_routed(arrays: Json) -> Json:
+    """Formats 1 and 2 did not note detours, and tested them with the other cases of their pattern."""
+    return {"lacked": np.zeros_like(arrays["start"]), **arrays}
+
+
 def migrate_certificate(stored: Json) -> Json:
     """With every option written out. Its guarantee stays in the words that it was issued in."""
     if not _is_before_format_3(stored):
         return stored
     options = _CERTIFICATION | stored["options"]
-    return {"per_unit": None, "bill": None, **stored, "options": options, "as_issued": stored["guarantee"]}
+    later = dict.fromkeys(("per_unit", "bill", "true_classes"))
+    return {**later, **stored, "options": options, "as_issued": stored["guarantee"]}
+
+
+def as_far_as_issued(fresh: Json, stored: Json) -> Json:
+    """A recomputed certificate, without what the stored one's format did not state."""
+    if not _is_before_format_3(stored):
+        return fresh
+    guarantee = {name: value for name, value in fresh["guarantee"].items() if name != "probability"}
+    return {**fresh, "guarantee": guarantee, "true_classes": None}
 
 
 def unsafe_rules(stored: Json) -> list[str]:
@@ -111,6 +141,11 @@ def migrate_checkpoint(stored: Json) -> Json:
     if settings.get("reference"):
         settings = settings | {"reference": _REFERENCE | settings["reference"]}
     return {**record, "settings": settings, "hashed_in_format": 2}
+
+
+def named_units(record: Json) -> dict[Any, Sequence[str]]:
+    """By role, the units that a checkpoint of format 1 or 2 lists by name."""
+    return dict(record.get("units", {}))
 
 
 def sources_as_hashed(record: Json, sources: Sequence[Json]) -> Sequence[Json]:
