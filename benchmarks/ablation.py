@@ -50,6 +50,7 @@ SOLVER_RULES = {
     "An error costs the answers that it loses": patch.object(
         forecast.CertificateForecast, "answered", without_lost_answers
     ),
+    "Caution at early exits": patch.object(forecast, "CAUTION", 1),
     "A tie-break from the case's own values": patch.object(menus, "TIE_BREAK", 0),
 }
 RULES = SEARCH_RULES | SOLVER_RULES

@@ -48,7 +48,7 @@ def encode_each_case_once() -> None:
 def figures(routes: pandas.DataFrame, label: np.ndarray, bundle: Bundle) -> dict[str, float]:
     """`excess` marks a pattern, or the misses, over the cap by an exact one-sided test at 5%."""
     options, answered = bundle.certificate.options, (routes.status == "answered").to_numpy()
-    wrong, ill = answered & (routes.prediction.to_numpy() != label), label == ILL
+    wrong, ill = answered & (routes.prediction.fillna("").to_numpy() != label), label == ILL
     counts = pandas.Series(wrong[answered]).groupby(routes.pattern.to_numpy()[answered]).agg(["sum", "size"])
     tails = [*stats.binom.sf(counts["sum"] - 1, counts["size"], options.alpha)]
     tails.append(stats.binom.sf(wrong[ill].sum() - 1, ill.sum(), options.miss_cap[ILL]))
@@ -108,7 +108,8 @@ def main() -> None:
     reduced = [by_fourier(paths[name], bundle) for name in cases]
     other = bundle.predict({name: np.stack([own[name] for own in reduced]) for name in bundle.task.names})
     same = {
-        f"same {c}": (other[c].to_numpy() == routes[c].to_numpy()).mean() for c in ("route", "prediction")
+        f"same {c}": (other[c].fillna("").to_numpy() == routes[c].to_numpy()).mean()
+        for c in ("route", "prediction")
     }
     show("With another resampler", same)
 

@@ -9,14 +9,16 @@ data:
 reference:
   encoder_width: 32
   embedding_size: 24
+  hidden_size: 128
+  dropout: 0.2
   source_dropout: 0.4
   learning_rate: 0.006
   weight_decay: 0.1
 trainer:
-  max_epochs: 60
+  max_epochs: 30
   check_val_every_n_epoch: 10
 reference_trainer:
-  check_val_every_n_epoch: 60  # keeps the last, annealed weights
+  check_val_every_n_epoch: 30  # keeps the last, annealed weights
 policy:
   name: stop_on_confidence
   confidence: direct

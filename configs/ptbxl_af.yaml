@@ -1,4 +1,4 @@
-# Overlay on ptbxl: atrial fibrillation, at most 5% of answers wrong and 10% of fibrillations missed.
+# Overlay on ptbxl or ptbxl_leads: atrial fibrillation, at most 5% of answers wrong and 10% of fibrillations missed.
 data:
   init_args:
     label: AFIB

@@ -1,4 +1,4 @@
-# Overlay on ptbxl: at most 10% of the infarction patients may be told "no MI".
+# Overlay on ptbxl or ptbxl_leads: at most 10% of the infarction patients may be told "no MI".
 policy:
   name: planner
   max_mean_cost: 3

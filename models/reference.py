@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 from scipy.optimize import minimize_scalar
@@ -16,6 +16,7 @@ from routecert.errors import InputError
 from routecert.models.stage import StageModule, Width
 from routecert.networks.embedding import EmbeddedCases, encode_present
 from routecert.networks.encoders.base import Encoder, ReferenceShape
+from routecert.networks.prepared import PreparedCases, WithPrepared
 from routecert.networks.reference import ReferenceNetwork
 from routecert.networks.weights import describe_network, encoders_of
 from routecert.protocols import Batch
@@ -43,6 +44,7 @@ class ReferenceModule(StageModule):
         weight_decay: NotNegative = 0.05,
         encoders: dict[str, str | dict[str, Any] | Encoder] | None = None,
         min_steps: Annotated[int, Range(ge=0, le=10**8)] | None = None,
+        ecg_encoder: Literal["beats", "ecg"] = "beats",
     ) -> None:
         """The reference model.
 
@@ -56,15 +58,17 @@ class ReferenceModule(StageModule):
             learning_rate: AdamW's peak rate, after a warm-up and before a cosine decay.
             weight_decay: AdamW's weight decay.
             encoders: By source name, an encoder in place of the one that its format picks: vector, series,
-                ecg, or the class path of your own `Encoder`, alone or with `init_args`.
+                beats, ecg, or the class path of your own `Encoder`, alone or with `init_args`.
+            ecg_encoder: ECGs are read by their typical `beats` and rhythm, or with `ecg` as raw crops, which
+                takes several times as long.
             min_steps: The fewest optimiser steps. A small data set gets more epochs, to reach them. If null,
                 1,000, unless you change `trainer.max_epochs` or set `trainer.max_steps`.
         """
         super().__init__()
         self.save_hyperparameters(logger=False, ignore=["encoders"])
         self.check_options()
-        self.shape = ReferenceShape(encoder_width, embedding_size, hidden_size, dropout)
-        self.encoders, self.min_steps = encoders, min_steps
+        self.shape = ReferenceShape(encoder_width, embedding_size, hidden_size, dropout, ecg_encoder)
+        self.encoders, self.min_steps, self._prepared = encoders, min_steps, PreparedCases()
         self.source_dropout, self.extra_target_weight = source_dropout, extra_target_weight
 
     def build(self, task: Task, n_extra_targets: int = 0) -> None:
@@ -133,8 +137,12 @@ class ReferenceModule(StageModule):
             loss = loss + 2 * hidden / DROPOUT_DRAWS
         return loss / (label >= 0).sum().clamp_min(1)
 
+    def on_train_end(self) -> None:
+        self._prepared = PreparedCases()
+
     def training_step(self, batch: Batch) -> Tensor:
-        embeddings = self._embed(batch)
+        network = WithPrepared(self.network, self._prepared, batch["case_id"])
+        embeddings = encode_present(network, self.network.task, batch["sources"], batch["present"])
         loss = self._label_loss(batch, embeddings)
         for index, probe in enumerate(self.probes):
             errors = functional.binary_cross_entropy_with_logits(

@@ -72,8 +72,9 @@ class PTBXL(RoleDataModule):
         Args:
             data_dir: The PTB-XL folder, its zip archive, or a folder above either.
             label: The superclass, subclass or SCP statement to detect.
-            stages: Entries with `name`, `leads` and `cost`, in the order of purchase. The first is
-                mandatory. The default is lead I (1), the other limb leads (2), then V1 to V6 (2).
+            stages: Entries with `name`, `leads` and `cost`, and perhaps `requires`, which is otherwise the
+                stage before. The first is mandatory. The default is lead I (1), the other limb leads (2),
+                then V1 to V6 (2).
             training_folds: The folds of the reference, completion and tuning roles. The default is 1 to 8.
             tuning_share: The share of the training folds' patients that tune.
             completion_share: The share of the training folds' patients that fit the completion model.
@@ -211,10 +212,11 @@ class PTBXL(RoleDataModule):
 
 
 def _staged_sources(stages: Sequence[Mapping[str, Any]]) -> tuple[Source, ...]:
-    check_entries("stages", stages, ("name", "leads", "cost"))
+    check_entries("stages", stages, ("name", "leads", "cost", "requires"))
     spelling = {lead.casefold(): lead for lead in LEADS}
     sources: list[Source] = []
     sold: list[str] = []
+    held: dict[str, set[str]] = {}  # by stage: its leads, and those that it requires
     for stage in stages:
         name = stage["name"]
         leads = tuple(spelling.get(lead.casefold(), lead) for lead in names_in(stage, "leads"))
@@ -224,13 +226,18 @@ def _staged_sources(stages: Sequence[Mapping[str, Any]]) -> tuple[Source, ...]:
                 f"Stage {name!r} has the leads [{', '.join(leads)}]. Choose from {', '.join(LEADS)}, "
                 "and put each lead in one stage only."
             )
-        if (derived := [lead for lead in leads if lead in DERIVED_LEADS]) and not {"I", "II"} <= set(sold):
+        requires = names_in(stage, "requires") or tuple(source.name for source in sources[-1:])
+        if unknown := set(requires) - set(held):
+            raise InputError(
+                f"Stage {name!r} requires {min(unknown)!r}, which is no earlier stage. List it first."
+            )
+        held[name] = {*leads, *(lead for earlier in requires for lead in held[earlier])}
+        if (derived := [lead for lead in leads if lead in DERIVED_LEADS]) and not {"I", "II"} <= held[name]:
             raise InputError(
                 f"Stage {name!r} sells {derived[0]} before both I and II, from which it is computed, and "
                 "would give them away. Move it to their stage or a later one."
             )
         form = SourceFormat("ecg", (len(leads), N_SAMPLES), leads, sampling_rate=SAMPLING_RATE, unit="mV")
-        requires = (sources[-1].name,) if sources else ()
         sources.append(Source(name, float(stage.get("cost", 1)), requires, not sources, form))
     return tuple(sources)
 

@@ -1,7 +1,7 @@
 """Running the planner on a run's tuning and training cases."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from routecert.planner.aims import LeastCost, MostAnswers
 from routecert.planner.cases import PlanningCases, PredictionTable
 from routecert.planner.chain import StopRule, solve_chain
 from routecert.planner.forecast import CertificateForecast
-from routecert.planner.frontier import frontier
+from routecert.planner.frontier import frontier, staged_frontier
 from routecert.planner.menus import Plan
 from routecert.planner.search import NEARLY, Search
 from routecert.predictors.base import Predictor
@@ -36,6 +36,7 @@ class Planned:
 
     plan: Plan
     frontier: Sequence[tuple[float, float]]
+    staged_frontier: Sequence[tuple[float, float]]
     models: Arrays
     routes: RoutedCases | None
 
@@ -78,11 +79,11 @@ def plan_menu(tuning: TuningCases, policy: "Planner") -> Planned:
     with one_thread_each():
         search = Search(models, forecast, policy.budget)
         plan = search.run(policy.max_mean_cost, policy.min_answered, adaptive=policy.adaptive)
-        points = frontier(search, plan) if policy.adaptive else []
+        points = (frontier(search, plan), staged_frontier(search)) if policy.adaptive else ([], [])
         routes = None
         if not tuning.fixed_predictor:
             routes = _simulated(plan, search.final.table, tuning.planning_cases())
-        return Planned(plan, points, models.to_arrays(plan.menu.patterns), routes)
+        return Planned(plan, *points, models.to_arrays(plan.menu.patterns), routes)
 
 
 def _simulated(plan: Plan, table: PredictionTable, cases: EncodedCases) -> RoutedCases:
@@ -105,9 +106,12 @@ def _simulated(plan: Plan, table: PredictionTable, cases: EncodedCases) -> Route
         label=own.label,
         attributes=own.attributes,
     )
-    # The tuning cases are routed in earnest. One that lacks a source of the menu may have been on a detour.
-    has_menu = np.bitwise_or.reduce(np.array([0, *plan.menu.patterns])) & ~routed.available == 0
-    return routed.take(~planning.is_tuning[table.rows] & has_menu)
+    # A case surely wanted the pattern that all go to first. One that lacks a later source may have, too.
+    patterns = plan.menu.patterns or (0,)
+    lacked = (patterns[0] if plan.menu.adaptive else patterns[-1]) & ~routed.available
+    is_known = (lacked > 0) | (np.bitwise_or.reduce(patterns) & ~routed.available == 0)
+    # The tuning cases are routed in earnest.
+    return replace(routed, lacked=lacked).take(~planning.is_tuning[table.rows] & is_known)
 
 
 def plan_stop_rule(

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from routecert.errors import InputError
-from routecert.networks.encoders import ENCODERS
+from routecert.networks.encoders import ENCODERS, default_encoder
 from routecert.networks.encoders.base import Encoder, ReferenceShape
+from routecert.networks.encoders.beat import BeatEncoder
 from routecert.parts import make_module
 from routecert.task import Task
 
@@ -34,14 +35,16 @@ class ReferenceNetwork(nn.Module):
                 earlier = (task.sources[i] for i in task.members(task.with_prerequisites(1 << index)))
                 inputs = [s for s in earlier if s.format.kind == "ecg" and s.format.shape[1] == form.shape[1]]
                 form = replace(form, shape=(sum(s.format.shape[0] for s in inputs), form.shape[1]))
-            self._inputs[source.name] = [s.name for s in inputs]
             if source.name not in chosen and form.kind not in ENCODERS:
                 raise InputError(
                     f"We have no encoder for source {source.name!r}, of kind {form.kind} and shape "
                     f"{form.shape}. Give yours in reference.encoders."
                 )
-            given = copy.deepcopy(chosen.get(source.name, form.kind))
+            given = copy.deepcopy(chosen.get(source.name, default_encoder(form.kind, shape)))
             encoder = make_module(f"reference.encoders.{source.name}", given, Encoder, ENCODERS)
+            if isinstance(encoder, BeatEncoder):
+                inputs.sort(key=lambda own: task.with_prerequisites(task.pattern_of([own.name])).bit_count())
+            self._inputs[source.name] = [s.name for s in inputs]
             encoder.build(form, shape)
             self.encoders.append(encoder)
         self.hidden = nn.Linear(len(task.sources) * shape.embedding_size, shape.hidden_size)
@@ -52,7 +55,11 @@ class ReferenceNetwork(nn.Module):
     def own_encoders(self) -> list[str]:
         """The sources whose encoder is not the one that their format picks."""
         pairs = zip(self.task.sources, self.encoders, strict=True)
-        return [source.name for source, own in pairs if type(own) is not ENCODERS.get(source.format.kind)]
+        return [
+            s.name
+            for s, own in pairs
+            if type(own) is not ENCODERS.get(default_encoder(s.format.kind, self.shape))
+        ]
 
     def encoder(self, name: str) -> Encoder:
         encoder = self.encoders[self.task.names.index(name)]

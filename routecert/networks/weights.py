@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from routecert.errors import InputError
 from routecert.networks.completion import COMPLETION_NETWORKS, CompletionNetwork, CompletionShape
+from routecert.networks.encoders import default_encoder
 from routecert.networks.encoders.base import ReferenceShape
 from routecert.networks.reference import ReferenceNetwork
 from routecert.parts import describe, find_class
@@ -28,7 +29,11 @@ def describe_network(network: ReferenceNetwork | CompletionNetwork) -> dict[str,
     if isinstance(network, CompletionNetwork):
         return describe(network, "shape") | {"shape": shape}
     described = [(source, describe(network.encoder(source.name))) for source in network.task.sources]
-    chosen = {source.name: own for source, own in described if own != {"kind": source.format.kind}}
+    chosen = {
+        source.name: own
+        for source, own in described
+        if own != {"kind": default_encoder(source.format.kind, network.shape)}
+    }
     return {"kind": "reference", "shape": shape} | ({"encoders": chosen} if chosen else {})
 
 

@@ -16,6 +16,9 @@ from routecert.task import Task
 NO_CELL = -1
 N_BINS = 256
 _LOWEST_LOGIT, _HIGHEST_LOGIT = -9.0, 3.0
+# Calibration may be harder than the planning cases. A case that stopped early and then misses its cutoff
+# can no longer buy on, so early exits and caps on misses are planned for this share of their caps.
+CAUTION = 0.85
 _STEP = 0.1  # in errors, for a numerical derivative
 
 
@@ -56,7 +59,9 @@ class CertificateForecast:
 
     @property
     def miss_caps(self) -> dict[int, float]:
-        return {self.task.classes.index(name): cap for name, cap in self.options.miss_limits.items()}
+        return {
+            self.task.classes.index(name): CAUTION * cap for name, cap in self.options.miss_limits.items()
+        }
 
     def with_caps_raised(self, factor: float) -> "CertificateForecast":
         def raised(cap: float) -> float:
@@ -122,16 +127,19 @@ class Cells:
         self._task, self._options = forecast.task, forecast.options
         self._rule = cell_rule_of(forecast.options, forecast.task)
         self._listed, self._numbers = self._rule.listed(), dict[tuple[str, str | None], int]()
+        self._early: set[int] = set()
         self.caps, self.classes = np.empty(0), np.empty(0, dtype=np.int64)
 
-    def by_class(self, start: int, pattern: int) -> Ints:
-        """(C,) the cell of each emitted class, on one route."""
+    def by_class(self, start: int, pattern: int, *, is_early: bool = False) -> Ints:
+        """(C,) the cell of each emitted class, on one route. From an early exit, cases could buy on."""
         classes, name = self._task.classes, self._rule.of_route(start, pattern)
         if name is None or (self._listed and name not in self._listed):
             return np.full(len(classes), NO_CELL)
         own = self._rule.split_by_class([name], classes)
         numbers = [self._numbers.setdefault(cell, len(self._numbers)) for cell in own]
         self.caps = np.array([self._options.alpha_of(emitted) for _, emitted in self._numbers])
+        self._early.update(numbers if is_early else ())
+        self.caps[list(self._early)] *= CAUTION
         self.classes = np.array([classes.index(emitted) if emitted else -1 for _, emitted in self._numbers])
         return np.broadcast_to(numbers, len(classes))
 

@@ -1,11 +1,28 @@
 """What other aims would bring, to help a user choose one."""
 
 from routecert.planner.aims import MostAnswers
+from routecert.planner.candidates import MAX_MENU
 from routecert.planner.menus import Menu, Plan
 from routecert.planner.search import LEAST_GAIN, Search
 
 _SHARES = (1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)  # of all that can be bought
 _SAME_COST = 0.05  # points that are closer than this share count as one
+
+
+def staged_frontier(search: Search) -> list[tuple[float, float]]:
+    """The same if sources came only in whole stages, such as all chest leads at once. Empty if they do."""
+    task, stages = search.task, [0]
+    while stages[-1] != task.full_pattern:
+        needs = (task.with_prerequisites(1 << index) & ~(1 << index) for index in range(len(task.sources)))
+        stages.append(sum(1 << index for index, own in enumerate(needs) if own & ~stages[-1] == 0))
+    if not 2 < len(stages) <= min(len(task.sources), MAX_MENU + 1):
+        return []
+    menus = [Menu(()).plus(*stages[: end + 1]) for end in range(1, len(stages))]
+    entry = task.cost_of(stages[1])
+    aims = (
+        MostAnswers(entry + share * (search.full_cost - entry), search.full_cost) for share in (0, *_SHARES)
+    )
+    return sorted({(best.cost, best.answered) for best in (search.screened(menus, aim)[0] for aim in aims)})
 
 
 def frontier(search: Search, plan: Plan) -> list[tuple[float, float]]:

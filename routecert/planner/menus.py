@@ -91,7 +91,9 @@ class MenuSolver:
         table, cells, patterns = self.table, Cells(forecast), [OFF_MENU, *menu.patterns]
         n_declining = 1 + menu.only_declines_at_first
         class_cells = [np.full(len(table.task.classes), NO_CELL)] * n_declining
-        class_cells += [cells.by_class(self._commonest_start, pattern) for pattern in patterns[n_declining:]]
+        for here in patterns[n_declining:]:
+            is_early = menu.adaptive and any(here & there == here != there for there in menu.patterns)
+            class_cells.append(cells.by_class(self._commonest_start, here, is_early=is_early))
         nodes = [self._node(menu, here, own) for here, own in zip(patterns, class_cells, strict=True)]
         first = np.zeros(len(table), dtype=np.int64)
         for index, pattern in enumerate(menu.patterns, 1):

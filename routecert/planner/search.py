@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from routecert.arrays import Ints
 from routecert.certify.translation import cell_rule_of
 from routecert.planner.aims import Aim, LeastCost, MostAnswers
 from routecert.planner.candidates import MAX_MENU, Ranker
@@ -22,14 +21,13 @@ FIXED_FINALISTS = 4  # subsets that get models of their own, as screening misran
 SHORTLIST = 8  # menus whose patterns stay candidates as a menu grows
 GIVING_UP = (False, True)  # whether a menu's first pattern only declines
 WORTH_THE_WAIT = 0.9  # of the quick screening model's loss, for the slower one
-ENOUGH_ALONE = 1000  # tuning cases, to plan on them alone
 
 
 class Search:
     def __init__(self, models: PatternModels, forecast: CertificateForecast, budget: float | None) -> None:
         self.models, self.forecast, self.budget, self.task = models, forecast, budget, forecast.task
         self.full_cost = self.task.full_cost or 1.0
-        rows = np.random.default_rng(0).permutation(self._like_calibration())
+        rows = np.random.default_rng(0).permutation(len(models.cases))
         self.final = MenuSolver(PredictionTable(models, rows[::-1][:FINAL_CASES], budget, screening=False))
         self.screening = MenuSolver(PredictionTable(models, rows[:SCREENED_CASES], budget, screening=True))
         self.ranker = self._quick_ranker = Ranker(models, rows)
@@ -67,20 +65,6 @@ class Search:
         self.models.prepare([pattern for menu in menus for pattern in menu.patterns])
         plans = [self.final.solve(menu, self.forecast, aim, FINAL_ROUNDS) for menu in dict.fromkeys(menus)]
         return _best_first(plans, aim)
-
-    def _like_calibration(self) -> Ints:
-        """The rows to plan on: all, unless the training cases are clearly easier than the tuning cases."""
-        cases, rows = self.models.cases, np.arange(len(self.models.cases))
-        is_tuning = cases.is_tuning
-        # Tuning alone holds too few of a capped class, and cases of a few units differ by more than chance.
-        if self.forecast.miss_caps or cases.n_units < len(cases) / 2:
-            return rows
-        if is_tuning.sum() < ENOUGH_ALONE or (~is_tuning).sum() < 2:
-            return rows
-        loss = np.square(1 - self.models.screen(rows, cases.available)[rows, cases.target])
-        tuning, training = loss[is_tuning], loss[~is_tuning]
-        noise = math.sqrt(tuning.var() / len(tuning) + training.var() / len(training))
-        return rows[is_tuning] if tuning.mean() - training.mean() > 3 * noise else rows
 
     def _most_answers(self, adaptive: bool) -> tuple[float, Plan]:
         """The most that the screening model answers at any cost, and the best plan for that."""

@@ -35,6 +35,7 @@ MAX_PANELS = 32
 _FEWEST_FOR_A_CURVE = 5
 _UNFOLDED = 6  # cards; where there are more, the largest come first
 _INDEX = "files.json"
+_FORECAST = "forecast for other aims"
 
 
 @dataclass
@@ -96,8 +97,12 @@ def write_report(studies: Sequence[Study], page: Path, formats: Sequence[str] = 
             means = {s.runs[0].name: [run.resplits[OWN].mean for run in s.runs] for s in studies}
             if len(means) < len(studies):
                 means = {str(s.runs[0].folder): [run.resplits[OWN].mean for run in s.runs] for s in studies}
+            own = {
+                name: _forecasts(s.runs[0]).get(_FORECAST) for name, s in zip(means, studies, strict=False)
+            }
+            forecasts = {f"{name}, forecast": points for name, points in own.items() if points}
             overview = {
-                "frontier": saver.figure("cost", study_figures.frontier_figure({}, means)),
+                "frontier": saver.figure("cost", study_figures.frontier_figure(forecasts, means)),
                 "runs": saver.table(study_sheets.run_sheet([run for s in studies for run in s.runs])),
             }
         chapters = [
@@ -135,7 +140,7 @@ def _chapter(study: Study, saver: _Saver) -> dict[str, Any]:
     by_size = sorted(range(len(entries)), key=lambda index: -entries[index].n_routed)
     drawn = [index for index in by_size if entries[index].n_routed >= _FEWEST_FOR_A_CURVE][:MAX_PANELS]
     policies, policies_title = _policies(run)
-    curves: dict[str, list[Metrics]] = {}
+    curves = _forecasts(run)
     for row in policies:
         curves.setdefault(row["policy"] if "budget" in row else "candidates", []).append(row)
     own_splits = {
@@ -144,6 +149,7 @@ def _chapter(study: Study, saver: _Saver) -> dict[str, Any]:
     figures = {
         "flow": split_figures.flow_figure(evaluation),
         "cost": study_figures.frontier_figure(curves, own_splits),
+        "sources": split_figures.source_figure(evaluation),
         "spending": split_figures.spending_figure(evaluation),
         "classes": split_figures.class_figure(evaluation),
         "resplits": study_figures.spread_figure(study),
@@ -176,6 +182,16 @@ def _chapter(study: Study, saver: _Saver) -> dict[str, Any]:
         "more_cases": more_cases_advice(certificate),
         "traces": evaluation.traces(),
         "max_rows": split_figures.MAX_ROWS,
+    }
+
+
+def _forecasts(run: StudiedRun) -> dict[str, list[Metrics]]:
+    """A planner's own frontiers."""
+    rule = run.cases.policy.settings["rule"] if run.cases.policy.forecast else {}
+    return {
+        title: [{"mean_cost": cost, "answered_fraction": share} for cost, share in rule[name]]
+        for title, name in ((_FORECAST, "frontier"), ("forecast in whole stages", "staged_frontier"))
+        if rule.get(name)
     }
 
 

@@ -12,6 +12,7 @@ from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
+from routecert.arrays import to_masks
 from routecert.cases import NO_TARGET
 from routecert.certify.bounds import upper_bound
 from routecert.report.drawing import (
@@ -58,6 +59,20 @@ def flow_figure(evaluation: RoleView) -> Figure:
         curve = Path(corners, [Path.MOVETO, Path.CURVE4, Path.CURVE4, Path.CURVE4])
         axes.add_patch(PathPatch(curve, fill=False, color=BLUE, alpha=0.45, lw=0.4 + 7 * count / longest))
     axes.set_xlim(-gutter * 1.08, longest)
+    return figure
+
+
+def source_figure(evaluation: RoleView) -> Figure:
+    """A bar per source of the cases that get it, by what becomes of them."""
+    cases, task = evaluation.cases, evaluation.cases.task
+    has = to_masks(cases.terminal, len(task.sources))
+    shown = np.sort(np.argsort(-has.sum(axis=0), kind="stable")[:MAX_ROWS])
+    shares = np.array([np.bincount(evaluation.fate[has[:, index]], minlength=4) for index in shown]) / len(
+        cases
+    )
+    names = [short(task.names[index], 2.2) for index in shown]
+    figure, axes = _stacked_bars(names, [f"{own.sum():.0%} of cases" for own in shares], shares, _FATES)
+    axes.set_xlim(0, 1)
     return figure
 
 

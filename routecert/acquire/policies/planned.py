@@ -33,6 +33,7 @@ class Planner(ArrayPolicy):
         cost_price: The share of an answer that one unit of cost must bring.
         forecast: The mean cost and the answered share that it expects.
         frontier: Such pairs for other aims.
+        staged_frontier: Those if the sources of each stage of prerequisites came only together.
     """
 
     name = "planner"
@@ -46,6 +47,7 @@ class Planner(ArrayPolicy):
     cost_price: NotNegative = 0
     forecast: tuple[float, ...] = ()
     frontier: tuple[tuple[float, float], ...] = ()
+    staged_frontier: tuple[tuple[float, float], ...] = ()
 
     def fit(self, tuning: "TuningCases") -> Self:
         return self.fit_and_simulate(tuning)[0]
@@ -61,6 +63,7 @@ class Planner(ArrayPolicy):
             cost_price=found.plan.solution.prices.cost * found.plan.menu.adaptive,
             forecast=(found.plan.cost, found.plan.answered),
             frontier=found.frontier,
+            staged_frontier=found.staged_frontier,
             weights=found.models | nested(**rules),
         )
         return fitted, found.routes

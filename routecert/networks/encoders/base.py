@@ -12,12 +12,13 @@ from routecert.task import SourceFormat
 
 @dataclass(frozen=True)
 class ReferenceShape:
-    """The sizes that, with a task, rebuild a reference network."""
+    """The sizes that, with a task, rebuild a reference network, and the encoder that its ECGs get."""
 
     encoder_width: int
     embedding_size: int
     hidden_size: int
     dropout: float
+    ecg_encoder: str = "ecg"
 
 
 class Encoder(Configured, nn.Module):
@@ -35,3 +36,17 @@ class Encoder(Configured, nn.Module):
 
     def observe(self, values: Tensor) -> None:
         """See a batch of training cases before training, to fit any normalisation."""
+
+
+class PreparingEncoder(Encoder):
+    """One whose first steps have no weights and no chance, so that training takes them once for each case."""
+
+    @abstractmethod
+    def prepare(self, values: Tensor) -> Tensor:
+        """Turn raw values into (n, any)."""
+
+    @abstractmethod
+    def embed(self, prepared: Tensor) -> Tensor: ...
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.embed(self.prepare(values))

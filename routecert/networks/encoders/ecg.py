@@ -1,4 +1,4 @@
-"""The ECG encoder: ResNets over short crops, averaged along the record."""
+"""ResNets over short crops of an ECG, averaged along the record. It suits signals with no clear beats."""
 
 import torch
 from torch import Tensor, nn

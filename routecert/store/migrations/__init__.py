@@ -31,7 +31,7 @@ _CERTIFICATION = {
     "confidence_weight": 0,
 }
 _SECTIONS = {"data", "policy", "certification", "wandb"}
-_REFERENCE = {"min_steps": 0}
+_REFERENCE = {"min_steps": 0, "ecg_encoder": "ecg"}
 _OWN_DATA = {"blank_cells": "absent", "recentre": False}
 _SOURCE_KEYS = ("name", "cost", "requires", "mandatory")
 _FORMAT_KEYS = ("kind", "shape", "channels", "categories", "sampling_rate", "unit")

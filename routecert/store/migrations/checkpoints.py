@@ -20,7 +20,7 @@ def with_build_arguments(checkpoint: dict[str, Any], path: Path) -> dict[str, An
     task, options = _task_of(run, path), dict(checkpoint.get("hyper_parameters", {}))
     if "network.temperature" in weights:
         stage, sizes = "reference", {"n_extra_targets": len(weights.get("probes.0.bias", ()))}
-        options = {"min_steps": 0, "encoders": _encoders(checkpoint, run)} | options
+        options = {"min_steps": 0, "ecg_encoder": "ecg", "encoders": _encoders(checkpoint, run)} | options
     else:
         width = weights["network.standardize.mean"].numel()
         stage, sizes = "completion", {"embedding_size": width // len(task.sources)}
