@@ -34,8 +34,8 @@ GENERATED = {"default": 3, "synergy": 2.28, "cube": 4}
 
 
 def without_lost_answers(*given, answered=forecast.CertificateForecast.answered):
-    share, lost = answered(*given)
-    return share, 0 * lost
+    share, lost, by_bin = answered(*given)
+    return share, 0 * lost, by_bin
 
 
 SEARCH_RULES = {
@@ -50,7 +50,6 @@ SOLVER_RULES = {
     "An error costs the answers that it loses": patch.object(
         forecast.CertificateForecast, "answered", without_lost_answers
     ),
-    "Caution at early exits": patch.object(forecast, "CAUTION", 1),
     "A tie-break from the case's own values": patch.object(menus, "TIE_BREAK", 0),
 }
 RULES = SEARCH_RULES | SOLVER_RULES
@@ -104,7 +103,7 @@ class Trial:
             return list(branches(ranker, *given, **named))
 
         branches = search.Ranker.branches
-        yield patch.object(planning, "frontier", lambda *_: [])
+        yield patch.object(planning, "other_points", lambda *_, **__: [])
         yield patch.object(search.Ranker, "branches", listed)
         yield remembered(search.Ranker, "branches", lambda ranker, base: (ranker, base))
         yield remembered(search, "Ranker", lambda models, rows: (models, len(rows)))

@@ -6,7 +6,7 @@ python benchmarks/monitor.py
 import numpy as np
 from numpy.typing import NDArray
 
-from routecert.deploy.evidence import Evidence
+from routecert.deploy.evidence import evidence_against, first_alarm
 
 ALPHA = DELTA = 0.1
 REPEATS = 2000
@@ -14,13 +14,11 @@ REPEATS = 2000
 
 def first_alarms(risks: list[float], n_patterns: int, watched: int) -> NDArray[np.float64]:
     """The look at which any of `watched` streams first alarms, in each repeat."""
-    rng, evidence = np.random.default_rng(0), Evidence.against(np.full((REPEATS, watched), ALPHA))
-    alarms = np.full(REPEATS, np.inf)
-    for look, risk in enumerate(risks, 1):
-        evidence = evidence.after(rng.random((REPEATS, watched)) < risk)
-        raised = (evidence.value >= n_patterns / DELTA).any(axis=1)
-        alarms[raised & np.isinf(alarms)] = look
-    return alarms
+    random, alarms = np.random.default_rng(0), []
+    for _ in range(REPEATS):
+        streams = (evidence_against(ALPHA, random.random(len(risks)) < risks) for _ in range(watched))
+        alarms.append(min(first_alarm(own, n_patterns / DELTA) or np.inf for own in streams))
+    return np.array(alarms)
 
 
 def main() -> None:

@@ -1,59 +1,56 @@
-"""The PTB-XL tables and the frontier, from finished runs of `configs/ptbxl.yaml` with different seeds.
+"""Which ECG leads finished PTB-XL runs buy, over 50 resplits of folds 9 and 10. No run is changed.
 
-    python benchmarks/ptbxl.py RUN... [--plot frontier.png] [--only auto] [--replay]
+    python benchmarks/ptbxl.py RUN... [--variants] [--age_and_sex]
 
-Every setting uses the same models, and the same 50 redraws of folds 9 and 10. No run is changed. The
-paper's policy needs a completion model, and docs/data.md says how to add one.
+The runs are seeds of one config. --variants plans again over their encoders, with a cap on misses and, for
+single leads, with each chest lead at 1.
 """
 
 import argparse
-import subprocess
 import sys
-import tempfile
-import time
-from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas
-from matplotlib.figure import Figure
+from scipy import special
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.finished import router_of
-from routecert.acquire import PolicyOptions
-from routecert.certify import CertificationOptions, certify, load_run
+from routecert.cases import RoutedCases
+from routecert.certify import CertificationOptions, load_run
 from routecert.cli.configuration import Configuration
 from routecert.run_folder import RunFolder
-from routecert.study.resplits import Resplits, resplit, summarise
+from routecert.study.resplits import resplit
 
 ROLES = ("tuning", "calibration", "evaluation")
-CONFIGS = ("ptbxl", "ptbxl_cheap", "ptbxl_no_mi_cap", "ptbxl_paper", "auto", "ptbxl_screen")
-AIMS = (1.3, 1.6, 2.15, 2.7, 3.2, 4.0)
-CUTOFFS = (0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
-PLANNED_COST = 2.42  # the paper's 2.442, less a margin for what new patients may cost
-N_BANKS = 5
-PAPER = (2.442 / 5, 1355 / 1904)
-Setting = tuple[PolicyOptions, CertificationOptions]
+CHEST = [f"V{number}" for number in range(1, 7)]
+Routed = tuple[RoutedCases, CertificationOptions]
 
 
-def settings() -> dict[str, Setting]:
-    pipelines = {
-        name: Configuration("fit", ["--config=ptbxl", f"--config={name}"]).pipeline() for name in CONFIGS
+def print_row(title: str, seeds: list[Routed]) -> None:
+    results = [resplit([cases], options) for cases, options in seeds]
+    answered, cost, wrong = (
+        np.array([result.mean[name] for result in results])
+        for name in ("answered_fraction", "mean_cost", "selective_risk")
+    )
+    ill = [next(o for o in r.true_classes if o.true_class == seeds[0][0].task.classes[1]) for r in results]
+    held_out = [cases.take(np.isin(cases.role, ROLES[1:])) for cases, _ in seeds]
+    bought = {
+        name: np.mean([(cases.terminal >> index & 1).mean() for cases in held_out])
+        for index, name in enumerate(held_out[0].task.names)
     }
-    found = {name: (pipeline.policy, pipeline.certification) for name, pipeline in pipelines.items()}
-    (ours, test), (paper, split) = found["ptbxl"], found["ptbxl_paper"]
-    free = replace(ours, max_mean_cost=None)
-    found["auto"] = replace(found["auto"][0], max_mean_cost=PLANNED_COST), found["auto"][1]
-    found["paper's routing, our test"] = paper, test
-    found["stop rule, cap on misses"] = replace(ours, max_mean_cost=3), found["ptbxl_screen"][1]
-    found["lead I alone"] = replace(free, name="buy_nothing"), test
-    found["all twelve leads"] = replace(free, name="buy_everything"), test
-    found |= {f"aim {aim}": (replace(ours, max_mean_cost=aim), test) for aim in AIMS}
-    found |= {f"cutoff {cutoff}": (replace(free, cutoff=cutoff), test) for cutoff in CUTOFFS}
-    return found | {f"bank {seed}": (replace(paper, seed=seed), split) for seed in range(1, N_BANKS)}
+    leads = ", ".join(
+        f"{name} {share:.0%}" for name, share in bought.items() if share > 0.005 and name != "I"
+    )
+    spread = f" ({100 * answered.min():.1f} to {100 * answered.max():.1f})" * (len(seeds) > 1)
+    missed, declined = np.mean([(own.wrong_fraction, own.declined_fraction) for own in ill], axis=0)
+    shares = " | ".join(f"{share:.1%}" for share in (wrong.mean(), missed, declined))
+    print(f"| {title} | {leads or 'none'} | {answered.mean():.1%}{spread} | {cost.mean():.2f} | {shares} |")
 
 
 def encode_once(encoded: dict, encode, role: str, index: int, batches):
@@ -63,147 +60,57 @@ def encode_once(encoded: dict, encode, role: str, index: int, batches):
     return encoded[role, index]
 
 
-def measure(
-    runs: list[Path], only: list[str] | None
-) -> tuple[dict[str, list[Resplits]], dict[str, list[dict]]]:
-    redrawn, fixed = defaultdict(list), defaultdict(list)
-    for run in runs:
-        pipeline = Configuration("test", [f"--run_dir={run}"]).pipeline()
-        encoded = {}
-        for name, (policy, test) in settings().items():
-            if only and name not in only:
-                continue
-            router = router_of(pipeline, policy)
-            router._encode = partial(encode_once, encoded, router._encode)
-            family = router.route(router.tune(test, [policy]), ROLES)
-            redrawn[name].append(resplit(family, test))
-            fixed[name].append(certify(family, test).evaluation)
-    return redrawn, fixed
+def variants_of(run: Path) -> dict[str, Routed]:
+    changes, encoded, found = {"With `ptbxl_screen`": ["--config=ptbxl_screen"]}, {}, {}
+    if "V1" in load_run(RunFolder(run))[1][0].task.names:
+        changes["With each chest lead at 1"] = [f"--data.costs={dict.fromkeys(CHEST, 1)}"]
+    for title, flags in changes.items():
+        pipeline = Configuration("certify", [f"--run_dir={run}", *flags]).pipeline()
+        router = router_of(pipeline, pipeline.policy)
+        router._encode = partial(encode_once, encoded, router._encode)
+        (cases,) = router.route(router.tune(pipeline.certification, [pipeline.policy]), ROLES)
+        found[title] = cases, pipeline.certification
+    return found
 
 
-def table(header: str, rows: list[list[str]]) -> None:
-    print(f"\n| {header} |\n|{'---|' * len(rows[0])}")
-    print("\n".join(f"| {' | '.join(row)} |" for row in rows))
-
-
-def percent(share: float | None) -> str:
-    return "–" if share is None else f"{share:.1%}"
-
-
-def point(parts: list[Resplits]) -> tuple[float, float]:
-    mean = Resplits.join(parts).mean
-    return mean["mean_cost"] / mean["full_cost"], mean["answered_fraction"]
-
-
-def print_results(redrawn: dict[str, list[Resplits]], fixed: dict[str, list[dict]]) -> None:
-    rows = []
-    for name, parts in redrawn.items():
-        joined, (cost, answered) = Resplits.join(parts), point(parts)
-        seeds = np.array([point([part]) for part in parts]) * 100
-        once = summarise(fixed[name], lambda values: np.mean(values or 0))
-        risks = ", ".join(f"{tally.name} {percent(tally.mean_risk)}" for tally in joined.patterns)
-        low, high = seeds.min(axis=0), seeds.max(axis=0)
-        spans = [f"{percent(mean)} ({low[i]:.1f}–{high[i]:.1f})" for i, mean in ((1, answered), (0, cost))]
-        shares = once["answered_fraction"], once["mean_cost"] / once["full_cost"], once["selective_risk"]
-        fold = "{} at {}, {} wrong".format(*map(percent, shares))
-        missed = percent(joined.mean.get("missed", {}).get("MI"))
-        rows.append([name, *spans, missed, percent(joined.mean["selective_risk"]), risks, fold])
-    table(
-        "Setting | Answered (seeds) | Cost (seeds) | Capped misses | Wrong | Wrong by stage | Fold 9 → 10",
-        rows,
-    )
-    for name in (name for name in CONFIGS if name in redrawn):
-        joined, groups = Resplits.join(redrawn[name]), defaultdict(dict)
-        for outcome in joined.true_classes:
-            groups[outcome.grouping, outcome.group][outcome.true_class] = outcome
-        rows = []
-        for (_, group), of in groups.items():
-            shares = of["MI"].recall, of["no MI"].recall, of["MI"].wrong_fraction, of["MI"].declined_fraction
-            rows.append([group, f"{of['MI'].n_cases / len(joined.draws):.0f}", *map(percent, shares)])
-        table(f"{name} | MI cases | Sensitivity | Specificity | MI answered wrongly | MI declined", rows)
-        for tally in joined.cells or joined.patterns:
-            shares = (
-                count / len(joined.draws)
-                for count in (tally.n_certified or 0, tally.n_routed, tally.n_answered)
+def with_age_and_sex(run: Path, routed: Routed, use: bool) -> tuple[Routed, dict[str, float]]:
+    """At the same routes, each pattern's logit is refitted on the tuning cases, with or without the two."""
+    cases, folder = routed[0], Path(Configuration("test", [f"--run_dir={run}"]).pipeline().data.data_dir)
+    people = pandas.read_csv(folder / "ptbxl_database.csv", index_col="ecg_id").loc[cases.case_id.astype(int)]
+    logit = special.logit(cases.probabilities[:, 1].clip(1e-6, 1 - 1e-6))
+    inputs = np.column_stack([logit, people.age.clip(upper=90) / 20, people.sex])[:, : 3 if use else 1]
+    probabilities, areas = cases.probabilities.copy(), {}
+    for pattern in np.unique(cases.terminal).tolist():
+        here = (cases.terminal == pattern) & np.isfinite(logit)
+        learns, tested = (here & np.isin(cases.role, roles) for roles in (ROLES[:1], ROLES[1:]))
+        if len(set(cases.label[learns])) > 1:
+            probabilities[here] = (
+                LogisticRegression().fit(inputs[learns], cases.label[learns]).predict_proba(inputs[here])
             )
-            print(
-                "{}: certified {:.2f}, routed {:.0f}, answered {:.0f}, wrong {}".format(
-                    tally.name, *shares, percent(tally.mean_risk)
-                )
+            areas[cases.task.pattern_name(pattern)] = roc_auc_score(
+                cases.label[tested], probabilities[tested, 1]
             )
-
-
-def plot(redrawn: dict[str, list[Resplits]], path: Path) -> None:
-    figure = Figure(figsize=(7.5, 4.8), layout="constrained")
-    axes = figure.subplots()
-    curves = {
-        "RouteCert: stop rule tuned to a mean cost": [
-            "ptbxl",
-            "ptbxl_cheap",
-            *(f"aim {aim}" for aim in AIMS),
-        ],
-        "Stop on one confidence cutoff": [f"cutoff {cutoff}" for cutoff in CUTOFFS],
-    }
-    for label, names in curves.items():
-        axes.plot(*np.array(sorted(point(redrawn[name]) for name in names)).T * 100, marker="o", label=label)
-    for label, (cost, answered), marker in (
-        ("RouteCert: the planner", point(redrawn["auto"]), "D"),
-        ("Lead I alone", point(redrawn["lead I alone"]), "<"),
-        ("All twelve leads always", point(redrawn["all twelve leads"]), ">"),
-        ("The paper's method on our models", point(redrawn["ptbxl_paper"]), "s"),
-        ("The paper's figure (its stage costs are unknown)", PAPER, "*"),
-    ):
-        axes.plot(100 * cost, 100 * answered, marker, markersize=10, label=label)
-    axes.set(xlabel="Mean cost (% of all twelve leads)", ylabel="Patients answered (%)")
-    axes.set_title("PTB-XL infarction: at most 10% error certified at each stage")
-    axes.grid(alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
-    figure.savefig(path, dpi=130)
-
-
-def replay(run: Path) -> None:
-    """Send the raw evaluation records through a bundle in a fresh process."""
-    certificate, (cases,) = load_run(RunFolder(run))
-    cases, data_dir = (
-        cases.of_role("evaluation"),
-        Path(Configuration("test", [f"--run_dir={run}"]).pipeline().data.data_dir),
-    )
-    files = pandas.read_csv(data_dir / "ptbxl_database.csv", index_col="ecg_id").filename_lr
-    records = [data_dir / files[int(case)] for case in cases.case_id]
-    program = [sys.executable, Path(__file__).parents[1] / "train.py"]
-    with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run([*program, "export", "--run_dir", run, "--out", f"{scratch}/bundle"], check=True)
-        start = time.perf_counter()
-        subprocess.run(
-            [*program, "predict", f"{scratch}/bundle", *records, "--out", f"{scratch}/routes.csv"], check=True
-        )
-        seconds = time.perf_counter() - start
-        live = pandas.read_csv(f"{scratch}/routes.csv", keep_default_na=False)
-    task = cases.task
-    routes = [" > ".join(task.pattern_name(int(group)) for group in route if group) for route in cases.route]
-    answers = np.where(certificate.answers(cases), np.array(task.classes)[cases.prediction], "")
-    print(
-        f"Replayed {len(live)} patients in {seconds:.0f} s: "
-        f"{(live.route == routes).sum()} with the certified route, "
-        f"{(live.prediction == answers).sum()} with the certified answer or decline."
-    )
+    return (replace(cases, probabilities=probabilities), routed[1]), areas
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("runs", nargs="+", type=Path)
-    parser.add_argument("--plot", type=Path, help="where to draw the frontier")
-    parser.add_argument("--only", nargs="+", help="some settings by name, with no plot")
-    parser.add_argument("--replay", action="store_true", help="only replay the first run through its bundle")
+    parser.add_argument("--variants", action="store_true")
+    parser.add_argument("--age_and_sex", action="store_true")
     options = parser.parse_args()
-    if options.replay:
-        return replay(options.runs[0])
-    redrawn, fixed = measure(options.runs, options.only)
-    print_results(redrawn, fixed)
-    if options.plot and not options.only:
-        plot(redrawn, options.plot)
+    stored = (load_run(RunFolder(run)) for run in options.runs)
+    own = [(cases, certificate.options) for certificate, (cases,) in stored]
+    print("| Setting | Buys, beyond lead I | Answered | Cost | Wrong | Ill, missed | Ill, declined |")
+    print("|---" * 7 + "|")
+    print_row(own[0][0].task.classes[1], own)
+    for use in (False, True) if options.age_and_sex else ():
+        seeds, areas = zip(*map(partial(with_age_and_sex, use=use), options.runs, own), strict=True)
+        print_row(f"Refitted {'with' if use else 'without'} age and sex", list(seeds))
+        print("AUC among those who end at each pattern:", pandas.DataFrame(areas).mean().round(3).to_dict())
+    found = list(map(variants_of, options.runs)) if options.variants else [{}]
+    for title in found[0]:
+        print_row(title, [seed[title] for seed in found])
 
 
 if __name__ == "__main__":

@@ -153,8 +153,9 @@ class Rival:
         best, tried = task.mandatory_pattern, set()
         if len(task.sources) <= 8:
             new = {best}
-            while new := {other for subset in new for other in larger(subset)}:
+            while new:
                 tried |= {subset for subset in new if not larger(subset)}
+                new = {other for subset in new for other in larger(subset)}
             return sorted(sorted(tried), key=loss)
         while options := larger(best):
             tried, best = options, min(sorted(options), key=loss)

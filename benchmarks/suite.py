@@ -24,6 +24,7 @@ sys.path.insert(0, str(CHECKOUT))
 from benchmarks.rival import Rival  # noqa: E402
 from benchmarks.tables import MEAN_COSTS, answers, fit_arguments, write_table  # noqa: E402
 from benchmarks.timing import QUIET, timed  # noqa: E402
+from routecert import Run  # noqa: E402
 from routecert.certify import load_run  # noqa: E402
 from routecert.cli.configuration import Configuration  # noqa: E402
 from routecert.run_folder import RunFolder  # noqa: E402
@@ -61,14 +62,15 @@ def measure(name: str, split: int, data: Path, work: Path) -> dict:
         ]
         row = {"set": name, "split": split, "ours": mean["answered_fraction"], "rival": np.mean(shares)}
         row |= {"cost": mean["mean_cost"], "wrong": mean["selective_risk"], "forecast": rule["forecast"][1]}
-        row |= {"patterns": len(rule["menu"]), "seconds": usage.cpu, "rows": len(rival.rows.label)}
+        row |= {"seconds": usage.cpu, "rows": len(rival.rows.label)}
+        row |= {"rules": len(rules := Run(run).rules()), "agreement": rules.agreement}
         kept.write_text(json.dumps(row))
     print(text := kept.read_text(), file=sys.stderr, flush=True)
     return json.loads(text)
 
 
 def print_table(rows: list[dict]) -> None:
-    print("| Table | Rows | Rival | RouteCert | Lead | Forecast | Cost, of its aim | Wrong | Patterns |")
+    print("| Table | Rows | Rival | RouteCert | Lead | Forecast | Cost, of its aim | Wrong | Rules |")
     print("|---" * 9 + "|")
     table = pandas.DataFrame(rows).assign(lead=lambda own: 100 * (own.ours - own.rival))
     for name, own in table.groupby("set", sort=False):
@@ -76,7 +78,8 @@ def print_table(rows: list[dict]) -> None:
         print(
             f"| `{name}` | {mean.rows:,.0f} | {mean.rival:.1%} | {mean.ours:.1%} | {mean.lead:+.1f} "
             f"({own.lead.min():+.1f} to {own.lead.max():+.1f}) | {mean.forecast:.1%} | "
-            f"{mean.cost:.2f} of {MEAN_COSTS[name]} | {mean.wrong:.1%} | {mean.patterns:.1f} |"
+            f"{mean.cost:.2f} of {MEAN_COSTS[name]} | {mean.wrong:.1%} | "
+            f"{mean.rules:.1f} ({mean.agreement:.0%}) |"
         )
     print(
         f"| Mean | | {table.rival.mean():.1%} | {table.ours.mean():.1%} | {table.lead.mean():+.1f} | | | | |"

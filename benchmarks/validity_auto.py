@@ -19,9 +19,11 @@ from scipy import stats
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from benchmarks import open_worlds
+from benchmarks.planned import Planned
 from benchmarks.validity import FALSE_ALARM
 from routecert.cases import RoutedCases
-from routecert.certify import Certificate, certify, load_run
+from routecert.certify import Certificate, CertificationOptions, certify, load_run
 from routecert.cli.configuration import Configuration
 from routecert.datamodules import CaseSet, RoleDataModule
 from routecert.datamodules.role_data import Split
@@ -34,6 +36,19 @@ CLAIMS = {
     "Default": [],
     "Simultaneous, with a cap on misses": ["--certification.miss_cap={1: 0.1}"],
     "Pointwise": ["--certification.scope=pointwise"],
+}
+# Frames, with the arguments of `OwnData` and a mean cost that makes the plan press against its cap.
+OTHER_ANSWERS = {
+    "A number within 20%": (
+        open_worlds.houses,
+        {"sources": open_worlds.HOUSE_SOURCES, "label": "price", "within": "20%", "categorical": ["town"]},
+        1.4,
+    ),
+    "A cascade whose prices go with difficulty": (
+        open_worlds.model_log,
+        {"sources": open_worlds.MODELS},
+        1e-4,
+    ),
 }
 
 
@@ -62,6 +77,14 @@ def fit(seed: int, flags: list[str], run_dir: Path) -> tuple[Certificate, Routed
     run = Configuration("fit", given).pipeline(data=Clinic(split_seed=seed)).fit()
     certificate, (cases,) = load_run(run.folder)
     return certificate, cases
+
+
+def fit_frame(seed: int, name: str) -> tuple[Certificate, RoutedCases]:
+    """The population is every case that was held out. Calibration is drawn from it."""
+    (draw, data, aim), options = OTHER_ANSWERS[name], CertificationOptions()
+    cases = Planned(draw(N_MEMBERS, seed), options, **data).routed(max_mean_cost=aim)
+    cases = replace(cases, role=np.where(cases.role == "calibration", "evaluation", cases.role))
+    return next(redrawn(cases, options, 1, seed + 1000)), cases
 
 
 def redrawn(cases: RoutedCases, options, repeats: int, seed: int):
@@ -98,11 +121,13 @@ def main() -> int:
     parser.add_argument("--fits", type=int, default=2, help="per kind of claim")
     parser.add_argument("--repeats", type=int, default=500, help="per fit")
     options, rows, all_hold = parser.parse_args(), [], True
-    for name, flags in CLAIMS.items():
+    for name in (*CLAIMS, *OTHER_ANSWERS):
         rates, answered, own_false = [], [], 0
         for seed in range(options.fits):
             with tempfile.TemporaryDirectory() as run_dir:
-                own, cases = fit(seed, flags, Path(run_dir))
+                own, cases = (
+                    fit(seed, CLAIMS[name], Path(run_dir)) if name in CLAIMS else fit_frame(seed, name)
+                )
             certificates = [own, *redrawn(cases, own.options, options.repeats, seed)]
             claims = false_claims(certificates, own.options)
             all_hold &= holds(claims, own.options.delta)

@@ -16,6 +16,7 @@ data:
       - {name: V5, leads: [V5], cost: 0.3333333333333333, requires: [limb]}
       - {name: V6, leads: [V6], cost: 0.3333333333333333, requires: [limb]}
 reference:
+  encoders: {I: blend, limb: blend}
   encoder_width: 24
   embedding_size: 24
   hidden_size: 128
@@ -24,9 +25,10 @@ reference:
   learning_rate: 0.006
   weight_decay: 0.1
 trainer:
-  max_epochs: 20
+  max_epochs: 30
+  check_val_every_n_epoch: 10
 reference_trainer:
-  check_val_every_n_epoch: 20  # keeps the last, annealed weights
+  check_val_every_n_epoch: 30  # keeps the last, annealed weights
 policy:
   name: planner
   max_mean_cost: 2.4

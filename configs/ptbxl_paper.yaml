@@ -7,8 +7,8 @@ data:
     batch_size: 128
     tuning_share: 0.15
     completion_share: 0.07
-    validated_tuning: true
 reference:
+  encoders: {I: blend, limb: blend}
   encoder_width: 32
   embedding_size: 24
   hidden_size: 128
@@ -17,10 +17,10 @@ reference:
   learning_rate: 0.006
   weight_decay: 0.1
 trainer:
-  max_epochs: 30
+  max_epochs: 40
   check_val_every_n_epoch: 10
 reference_trainer:
-  check_val_every_n_epoch: 30  # keeps the last, annealed weights
+  check_val_every_n_epoch: 40  # keeps the last, annealed weights
 policy:
   name: look_ahead
   confidence: completions

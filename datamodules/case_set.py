@@ -73,6 +73,7 @@ class CaseSet:
         proviso: Ends the population's description, such as ", among those that ...".
         content: Given for a user's rows, whose order must not matter.
         time: (n,) numbers that rise with time, where the roles are to follow it.
+        truth: For open answers and for models, as `read_truth` gives it.
         key: (n,) stands for the id in every random draw, and orders the loaders. It is made from `content`.
     """
 
@@ -93,6 +94,7 @@ class CaseSet:
     content: Content | None = None
     key: NDArray[np.str_] | None = None
     time: NDArray[np.float64] | None = None
+    truth: NDArray[np.float64] | None = None
 
     @classmethod
     def from_arrays(
@@ -172,6 +174,7 @@ class CaseSet:
             digest.update("\0".join(texts.tolist()).encode())
         for numbers in (self.label, self.present, *map(np.asarray, self.columns)):
             digest.update(b"" if numbers is None else numbers.astype("<i8").tobytes())
+        digest.update(b"" if self.truth is None else self.truth.astype("<f8").tobytes())
         formats = [
             (source.name, source.format.shape, dict(source.format.categories)) for source in self.task.sources
         ]

@@ -11,6 +11,8 @@ from lightning import LightningDataModule
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
+from routecert.arrays import Arrays
+from routecert.data.answers import price_in, rough_classes
 from routecert.data.questions.asking import Question
 from routecert.datamodules.case_set import NO_LABEL, CaseSet, Rows, with_known_columns
 from routecert.datamodules.roles.batches import RoleCases, already_collated
@@ -24,6 +26,10 @@ from routecert.ranges import Count, Whole, check_ranges
 from routecert.splits import FEWEST_UNITS_NAMED, ROUTED_ROLES, Population, Role, SplitRecord
 from routecert.store.migrations import earlier_unit_names
 from routecert.task import Task
+from routecert.truth import NO_TOLERANCE, is_number
+
+_CEILING = 2  # times the dearest call in training
+_THRESHOLDS = np.linspace(0.1, 0.9, 9)
 
 
 @dataclass(frozen=True)
@@ -45,9 +51,25 @@ class Split:
 class _Roles:
     task: Task
     record: SplitRecord
-    cases: Mapping[Role, RoleCases]
+    rows: Mapping[Role, Rows]
     split: Split
     whole: CaseSet
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The cases once their sources have learnt from the training roles.
+
+    Attributes:
+        cases: Each with the values of models that never saw it.
+        served: Each with the values that it would get in service.
+        weights: What was learnt, by its hash.
+    """
+
+    task: Task
+    cases: CaseSet
+    served: CaseSet
+    weights: Mapping[str, Arrays] = field(default_factory=dict)
 
 
 class RoleDataModule(Configured, LightningDataModule):
@@ -101,7 +123,8 @@ class RoleDataModule(Configured, LightningDataModule):
         """Take the roles from a run's split record, if it is of this data. With None, assign them anew."""
         if record != self._fixed_roles:
             self._fixed_roles = record
-            vars(self).pop("_roles", None)
+            for name in ("_roles", "prepared", "_role_cases"):
+                vars(self).pop(name, None)
 
     def read(self) -> CaseSet:
         """Every case, whatever its role."""
@@ -125,17 +148,41 @@ class RoleDataModule(Configured, LightningDataModule):
     def setup(self, stage: str | None = None) -> None:
         _ = self._roles
 
+    def learn(self, prepared: Prepared, rows: Mapping[Role, Rows]) -> Prepared:
+        """Fit whatever the sources' values come from, on the training roles alone."""
+        return prepared
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        own = self._roles
+        cases = own.whole
+        if own.split.withheld:
+            cases = replace(cases, present=_present(cases, own.task) & ~own.split.withheld)
+        if own.task.answers_numbers:
+            cases = _with_ranks(cases, own.rows["reference"])
+        return self.learn(Prepared(own.task, cases, cases), own.rows)
+
+    @property
+    def outline(self) -> Task:
+        """The task before its sources have learnt anything, which may take long."""
+        return self._roles.task
+
     @property
     def task(self) -> Task:
-        return self._roles.task
+        return self.prepared.task
 
     @property
     def splits(self) -> SplitRecord:
         return self._roles.record
 
+    @property
+    def may_shift(self) -> bool:
+        """Whether the roles follow folds or time, so that calibration can differ from training."""
+        return self._roles.whole.fold is not None or self._roles.whole.time is not None
+
     def loader(self, role: Role, *, shuffle: bool = False) -> DataLoader[Batch]:
         """Each case of the role once, in the order of `splits` unless shuffled."""
-        roles = self._roles.cases
+        roles = self._role_cases
         if role not in roles:
             raise InputError(f"This split has no {role} role. Its roles are {', '.join(roles)}.")
         cases = roles[role]
@@ -162,7 +209,9 @@ class RoleDataModule(Configured, LightningDataModule):
 
     def priced(self, task: Task) -> Task:
         """The task at this module's costs. Call it before a long read, so that bad options fail early."""
-        task.pattern_of(self.costs)
+        for index in task.members(task.pattern_of(self.costs)):
+            if index in task.calls and task.calls[index].price:
+                raise InputError(f"{task.names[index]!r} has a price for each call. Drop it from data.costs.")
         self.masking.describe(task)
         sources = (replace(source, cost=self.costs.get(source.name, source.cost)) for source in task.sources)
         return replace(task, sources=tuple(sources))
@@ -194,17 +243,29 @@ class RoleDataModule(Configured, LightningDataModule):
             (*cases.notes, *split.notes),
             is_fixed=recorded is not None,
         )
-        _check_classes(task, cases.label[rows["reference"]])
+        if not task.calls and not task.truth:
+            _check_classes(task, cases.label[rows["reference"]])
         # The models of a run with fixed roles were built for every category.
         task = with_known_columns(task, cases, rows, 1 if record.is_fixed else FEWEST_UNITS_NAMED)
-        usable = replace(cases, present=present & ~split.withheld) if split.withheld else cases
-        return _Roles(task, record, self._masked(usable, task, rows), split, cases)
+        return _Roles(_with_known_models(task, cases, rows["reference"]), record, rows, split, cases)
+
+    @cached_property
+    def _role_cases(self) -> dict[Role, RoleCases]:
+        return self._masked(self.prepared.cases, self.task, self._roles.rows)
+
+    def as_served(self) -> Self:
+        """A view in which training cases too have the values that service would give them."""
+        if self.prepared.served is self.prepared.cases:
+            return self
+        view = copy.copy(self)
+        view._role_cases = self._masked(self.prepared.served, self.task, self._roles.rows)
+        return view
 
     def _with_all_cases(self) -> Self:
         own = self._roles
         if not own.split.all_cases:
             return self
-        cases = own.cases["calibration"].cases
+        cases, role_cases = self.prepared.cases, self._role_cases
         rows = {role: _in_order(cases, members) for role, members in own.split.all_cases.items()}
         record = replace(
             own.record,
@@ -213,7 +274,8 @@ class RoleDataModule(Configured, LightningDataModule):
             population=replace(own.record.population, all_cases=True),
         )
         view = copy.copy(self)
-        view._roles = replace(own, record=record, cases={**own.cases, **self._masked(cases, own.task, rows)})
+        view._roles = replace(own, record=record)
+        view._role_cases = {**role_cases, **self._masked(cases, self.task, rows)}
         return view
 
     def _masked(self, cases: CaseSet, task: Task, rows: Mapping[Role, Rows]) -> dict[Role, RoleCases]:
@@ -261,10 +323,36 @@ def _in_order(cases: CaseSet, rows: Rows) -> Rows:
     return np.sort(rows) if cases.key is None else rows[shuffled(cases.key[rows], 0, "order")]
 
 
+def _with_known_models(task: Task, cases: CaseSet, training: Rows) -> Task:
+    """With each model's accuracy, and its mean price where that differs by call."""
+    sources = list(task.sources)
+    for index, call in task.calls.items():
+        assert cases.truth is not None
+        values = (cases.values[training[block]][:, cases.columns[index]] for block in cases.blocks(training))
+        prices, right = np.concatenate(list(map(price_in, values))), cases.truth[training, index]
+        call = replace(call, accuracy=round(float(np.nansum(right) / max(np.isfinite(right).sum(), 1)), 3))
+        if call.price:
+            call = replace(call, ceiling=call.ceiling or float(f"{_CEILING * prices.max():.2g}"))
+        cost = float(f"{prices.mean():.6g}") if call.price else sources[index].cost
+        sources[index] = replace(sources[index], cost=cost, format=replace(sources[index].format, call=call))
+    return replace(task, sources=tuple(sources))
+
+
+def _with_ranks(cases: CaseSet, training: Rows) -> CaseSet:
+    """An encoder learns a number from the training labels' deciles that it exceeds."""
+    assert cases.truth is not None
+    if not len(known := cases.truth[training][cases.label[training] != NO_LABEL]):
+        raise InputError("No training case has a label. Check data.label.")
+    above = (cases.truth > np.quantile(known, _THRESHOLDS)).astype(np.float32)
+    return replace(cases, label=rough_classes(cases.truth, float(np.median(known))), extra_targets=above)
+
+
 def _check_classes(task: Task, labels: Rows) -> None:
     counts = np.bincount(labels[labels != NO_LABEL], minlength=len(task.classes))
     if absent := [repr(name) for name, count in zip(task.classes, counts, strict=True) if not count]:
         raise InputError(
             f"The reference role has no case of the class {', '.join(absent[:10])}, so no model can learn "
             "it. Supply more cases of it, merge it with another class, or change the split."
+            + f" {NO_TOLERANCE}"
+            * all(map(is_number, task.classes))
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from routecert.data.questions.asking import Question
 from routecert.data.questions.table import Inputs
-from routecert.data.thinning import ASSUMPTIONS, Missing
+from routecert.data.thinning import Missing, assumptions
 from routecert.datamodules.case_set import NO_LABEL, CaseSet, Rows
 from routecert.datamodules.role_data import RoleDataModule, Split
 from routecert.datamodules.roles.content import salt_of, with_repeats_settled
@@ -121,7 +121,7 @@ class UnitDataModule(RoleDataModule):
             description += f", leaving out {sampling.dropped}"
         # Where a case is its own unit, the others of that unit are copies.
         all_cases = {} if case == unit else split.all_cases
-        assumed = ASSUMPTIONS[self.missing] if self.missing else ()
+        assumed = assumptions(self.missing, cases.task)
         assumed += ("future cases are like those of the calibration period",) * (cases.time is not None)
         population = replace(split.population, description=description, assumptions=assumed)
         notes += split.notes

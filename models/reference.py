@@ -58,7 +58,7 @@ class ReferenceModule(StageModule):
             learning_rate: AdamW's peak rate, after a warm-up and before a cosine decay.
             weight_decay: AdamW's weight decay.
             encoders: By source name, an encoder in place of the one that its format picks: vector, series,
-                beats, ecg, or the class path of your own `Encoder`, alone or with `init_args`.
+                beats, ecg, blend, or the class path of your own `Encoder`, alone or with `init_args`.
             ecg_encoder: ECGs are read by their typical `beats` and rhythm, or with `ecg` as raw crops, which
                 takes several times as long.
             min_steps: The fewest optimiser steps. A small data set gets more epochs, to reach them. If null,

@@ -10,6 +10,7 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Arrays = dict[str, NDArray[Any]]
+N_FOLDS = 4
 
 
 def to_masks(patterns: Ints | int, n_sources: int) -> Bools:
@@ -44,3 +45,18 @@ def nested(**groups: Mapping[str, NDArray[Any]]) -> Arrays:
 def group_of(arrays: Mapping[str, NDArray[Any]], group: str) -> Arrays:
     prefix = f"{group}."
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def unit_folds(units: NDArray[np.str_], random: np.random.Generator) -> Ints:
+    """Whole units, as new cases come from other units. Too few units are divided case by case."""
+    numbers: dict[str, int] = {}  # by first appearance, as names may be mere row numbers
+    unit = np.array([numbers.setdefault(name, len(numbers)) for name in units.tolist()], dtype=np.int64)
+    if len(numbers) < N_FOLDS:
+        return random.permutation(len(units)) % N_FOLDS
+    return random.permutation(len(numbers))[unit] % N_FOLDS
+
+
+def medians(values: Floats) -> Floats:
+    """Over the first axis, without the gaps. It is one of the values, or 0 where there are only gaps."""
+    middle = (~np.isnan(values)).sum(axis=0, keepdims=True) // 2
+    return np.asarray(np.nan_to_num(np.take_along_axis(np.sort(values, axis=0), middle, axis=0)[0]))

@@ -13,12 +13,12 @@ from routecert.splits import Population, Role
 from routecert.store.files import FORMAT_VERSION, check_format, read_npz, write_npz
 from routecert.store.formats import from_plain, to_plain
 from routecert.store.migrations import migrate_routed
+from routecert.task import NO_TARGET as NO_TARGET
 from routecert.task import Task
 
-NO_TARGET = -1
 _COLUMNS = (
     *("case_id", "unit", "role", "start", "available", "route", "terminal", "cost"),
-    *("probabilities", "residual_size", "reference", "label", "lacked"),
+    *("probabilities", "residual_size", "reference", "label", "lacked", "answer", "number"),
 )
 _ATTRIBUTE = "attribute:"
 _ROUNDING = 1e-4  # of a probability, between devices
@@ -39,6 +39,10 @@ class PolicyRecord:
     settings: Mapping[str, Any] = field(default_factory=dict)
     calibration_aware: bool = False
     answer_cutoff: float | None = None
+
+    @property
+    def decline_only_after(self) -> Sequence[str]:
+        return tuple(self.settings.get("rule", {}).get("decline_only_after", ()))
 
     @property
     def forecast(self) -> Sequence[float] | None:
@@ -69,10 +73,16 @@ class RoutedCases:
     attributes: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)  # (n,) each; for reports only
     # (n,) the sources that a case wanted and went without. By default, none
     lacked: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    # (n,) each, or NaN: the answered number or the position of the answering model, and a number's label.
+    # Where answers are open, `label` or `reference` holds this policy's grade.
+    answer: NDArray[np.floating] = field(default_factory=lambda: np.empty(0))
+    number: NDArray[np.floating] = field(default_factory=lambda: np.empty(0))
 
     def __post_init__(self) -> None:
         if not len(self.lacked):
             object.__setattr__(self, "lacked", np.zeros(len(self), np.int64))
+        for name in (name for name in ("answer", "number") if not len(getattr(self, name))):
+            object.__setattr__(self, name, np.full(len(self), np.nan))
 
     def __len__(self) -> int:
         return len(self.case_id)
@@ -85,6 +95,12 @@ class RoutedCases:
     def confidence(self) -> NDArray[np.float64]:
         """The emitted class's probability. NaN passes no cutoff."""
         return np.asarray(self.probabilities.max(axis=1))
+
+    @property
+    def owed(self) -> NDArray[np.int64]:
+        """What each case must still buy if it declines."""
+        needed = self.task.with_prerequisites(self.task.pattern_of(self.policy.decline_only_after))
+        return np.asarray(needed & self.available & ~self.terminal)
 
     def take(self, rows: NDArray[np.bool_] | NDArray[np.int64]) -> "RoutedCases":
         columns = {name: getattr(self, name)[rows] for name in _COLUMNS}

@@ -27,6 +27,7 @@ class Batch(TypedDict):
     case_id: list[str]
     unit: list[str]
     extra_targets: NotRequired[Tensor]  # (n, X) float32 in [0, 1]: more to learn from, never routed on
+    truth: NotRequired[Tensor]  # float64: a number's label (n, 1), or which models are right (n, M)
     attributes: NotRequired[dict[str, list[str]]]  # groups for reports, such as sex and age band
 
 

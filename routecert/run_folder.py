@@ -27,6 +27,15 @@ class RunFolder:
         return self.root / "certificate.json"
 
     @property
+    def preview(self) -> Path:
+        """A plan that is newer than any certificate."""
+        return self.root / "preview.json"
+
+    @property
+    def previewed_models(self) -> Path:
+        return self.root / "previewed"
+
+    @property
     def certificates(self) -> Path:
         """Every certificate that this run has issued."""
         return self.root / "certificates"

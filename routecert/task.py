@@ -6,18 +6,82 @@ A *pattern* is a set of sources, held as an integer whose bit `i` stands for sou
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from typing import Literal
 
 from routecert.errors import InputError
 from routecert.readers.names import position_of
 from routecert.store.formats import Stored
+from routecert.truth import Truth
 
 MAX_SOURCES = 62  # a pattern must fit a signed 64-bit integer
 MAX_CLASSES = 1000
 EMPTY_PATTERN = "(none)"
+NO_TARGET = -1
 _KINDS = {1: "vector", 2: "series", 3: "image"}
+
+
+@dataclass(frozen=True)
+class Raw:
+    """The columns of a source's texts, or that of its clips or images. Samples have `array_rate`."""
+
+    kind: Literal["text", "audio", "image"]
+    columns: tuple[str, ...]
+    array_rate: float | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """The columns of a source that is somebody's model.
+
+    Attributes:
+        price: Where each call has its own. `Source.cost` is then their mean in training.
+        correct: Where its answers were graded.
+        signature: Its name and prompt, where the log says them.
+        ceiling: The most that a call is taken to cost, for the bill.
+        accuracy: The share of the training cases that it got right.
+    """
+
+    answer: str
+    confidence: str | None = None
+    price: str | None = None
+    correct: str | None = None
+    signature: str | None = None
+    ceiling: float | None = None
+    accuracy: float | None = None
+
+    @property
+    def signature_column(self) -> str:
+        return f"{self.answer}_by"
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A Hugging Face model by name or folder, its revision, and the hash of its files."""
+
+    name: str
+    revision: str | None
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """A source whose values come from a model that the training roles fitted.
+
+    Attributes:
+        of: The format that this model reads.
+        weights: The hash of its arrays.
+        transform: The class of a user's transformer within it.
+        keeps_rows: That transformer holds training rows, or rare words.
+    """
+
+    of: "SourceFormat"
+    weights: str
+    pretrained: Pretrained | None = None
+    transform: str | None = None
+    keeps_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,6 +100,7 @@ class SourceFormat:
         gaps: None where the source is either whole or absent. Otherwise a blank cell is NaN in a source that
             is present, and these are the positions of the columns that had blanks in training.
         offsets: By column, a round number that is subtracted where float32 would merge values, as of times.
+        raw, call, learnt: How the values are made, where they are not just the numbers of some columns.
     """
 
     kind: str = "vector"
@@ -46,6 +111,14 @@ class SourceFormat:
     unit: str | None = None
     gaps: tuple[int, ...] | None = None
     offsets: Mapping[str, float] = field(default_factory=dict)
+    raw: Raw | None = None
+    call: Call | None = None
+    learnt: Learnt | None = None
+
+    @property
+    def is_as_given(self) -> bool:
+        """Whether its values are the user's own, and so mean something by name."""
+        return not (self.raw or self.call or self.learnt)
 
     def code_of(self, column: str, text: str) -> int:
         """A category's position, however it is spelt, or -1 for one that the models do not know."""
@@ -82,6 +155,19 @@ class Source:
         numbered = [f"{self.name}[{index}]" for index in range(self.format.shape[0])]
         return list(self.format.channels) or numbered
 
+    @property
+    def as_read(self) -> "Source":
+        """Before anything that was learnt."""
+        return replace(self, format=self.format.learnt.of) if self.format.learnt else self
+
+    @property
+    def column_names(self) -> list[str]:
+        """The columns that a live case must give."""
+        form = self.as_read.format
+        if form.call:
+            return [name for name in (form.call.answer, form.call.confidence) if name]
+        return list(form.raw.columns) if form.raw else self.as_read.channel_names
+
 
 @dataclass(frozen=True)
 class Task(Stored):
@@ -90,12 +176,14 @@ class Task(Stored):
     Attributes:
         spellings: Where the classes were renamed, the class of each label of the training file.
         labels_are_text: They were given as text, even if they read as numbers.
+        truth: Where answers are open, as numbers and free texts are. The classes are then `GRADES`.
     """
 
     sources: tuple[Source, ...]
     classes: tuple[str, ...]
     spellings: Mapping[str, str] = field(default_factory=dict)
     labels_are_text: bool = False
+    truth: Truth | None = None
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.sources) <= MAX_SOURCES:
@@ -138,6 +226,26 @@ class Task(Stored):
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(source.name for source in self.sources)
+
+    @cached_property
+    def calls(self) -> dict[int, Call]:
+        """By position, the sources that are models. A task with any is a cascade."""
+        return {index: call for index, source in enumerate(self.sources) if (call := source.format.call)}
+
+    @cached_property
+    def has_prices(self) -> bool:
+        """Whether a source's price differs by case."""
+        return any(call.price for call in self.calls.values())
+
+    @property
+    def answers_numbers(self) -> bool:
+        return self.truth is not None and not self.calls
+
+    @property
+    def most_cost(self) -> float:
+        """What no case is taken to exceed."""
+        extra = ((call.ceiling or 0) - self.sources[i].cost for i, call in self.calls.items() if call.price)
+        return self.full_cost + math.fsum(extra)
 
     @property
     def full_pattern(self) -> int:

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,17 @@ os.environ["WANDB_ERROR_REPORTING"] = "false"
 CHECKOUT = Path(__file__).parents[1]
 gc.set_threshold(50_000)  # as in the program
 # Workers take whole files in order, so a slow one that came last would leave the others idle.
-SLOW_FIRST = ("slurm/", "cli/", "pipeline/", "gpu/", "test_configs", "acquire/", "study/", "release/")
+SLOW_FIRST = (
+    "slurm/",
+    "answers/",
+    "cli/",
+    "pipeline/",
+    "gpu/",
+    "test_configs",
+    "acquire/",
+    "study/",
+    "release/",
+)
 
 
 def pytest_collection_modifyitems(items):
@@ -87,3 +98,26 @@ def trained(tmp_path_factory):
 @pytest.fixture
 def run(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "a moved run's folder")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    with (
+        sync_playwright() as playwright,
+        closing(playwright.chromium.launch(executable_path=chromium)) as opened,
+    ):
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def hub():
+    from huggingface_hub import model_info
+
+    try:
+        model_info("sentence-transformers/all-MiniLM-L6-v2", timeout=10)
+    except Exception as error:
+        pytest.skip(f"the Hugging Face hub cannot be reached: {error!r:.80}")

@@ -1,5 +1,6 @@
 """The README, the tutorial and the notebook run, and the manual's links, flags and names exist."""
 
+import json
 import os
 import re
 import subprocess
@@ -12,6 +13,7 @@ from nbclient import NotebookClient
 
 from routecert.cli import COMMANDS, main
 from routecert.cli.config_files import find_config
+from tests.answers.test_server import serving
 from tests.conftest import CHECKOUT
 from tests.test_installation import built_wheel, needs_git
 
@@ -22,18 +24,31 @@ def code_of(page):
     return re.findall(r"```python\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
 
 
-def test_readme_and_tutorial_print_what_they_say(tmp_path, monkeypatch, capsys):
-    """Both make the same run, so only the first plans."""
+NUMBER = r"\d+(?:\.\d+)?"
+
+
+def test_tutorial_prints_what_it_shows(tmp_path, monkeypatch, capsys):
+    """Rounding on another processor may move a figure a little, and no word."""
     monkeypatch.chdir(tmp_path)
-    (example,) = code_of("README.md")
+    names, page = {}, (CHECKOUT / "docs/tutorial.md").read_text()
+    for code, shown in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", page, re.DOTALL):
+        exec(code, names)
+        printed, expected = capsys.readouterr(), shown.removesuffix("...\n").split()
+        words = printed.out.split()[: len(expected) if shown.endswith("...\n") else None]
+        assert [re.sub(NUMBER, "", word) for word in words] == [re.sub(NUMBER, "", word) for word in expected]
+        found, wanted = (list(map(float, re.findall(NUMBER, " ".join(own)))) for own in (words, expected))
+        assert (found, printed.err) == (pytest.approx(wanted, rel=0.05, abs=0.03), "")
+
+
+def test_readme_goes_from_a_frame_to_a_served_answer(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (example,), page = code_of("README.md"), (CHECKOUT / "README.md").read_text()
     exec(example, {})
-    assert re.search(
-        r"10% of the answers.*every pattern at once.*order texture", capsys.readouterr().out, re.DOTALL
-    )
-    exec("\n".join(code_of("docs/tutorial.md")), {})
-    printed = capsys.readouterr()
-    assert re.search(r"certified.*acquire +texture.*answered.*unlike the training", printed.out, re.DOTALL)
-    assert printed.err == ""
+    assert re.search(r"this plan.*10% of the answers.*order texture", capsys.readouterr().out, re.DOTALL)
+    with serving(re.search(r"routecert serve (\S+) &", page)[1], "own.sqlite") as server:
+        reply = server.post("predict", json=json.loads(re.search(r"/predict .*'(\{.*\})'", page)[1]))
+    (verdict,) = reply.json()["verdicts"]
+    assert (verdict["status"], verdict["acquire"]) == ("acquire", "texture")
 
 
 @pytest.mark.slow
@@ -50,10 +65,12 @@ def test_notebook_runs_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch):
     notebook = nbformat.read(CHECKOUT / "examples/first_steps.ipynb", as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell(f"assert routecert.__file__.startswith({str(site)!r})"))
     cells = NotebookClient(notebook).execute().cells
-    (run,), (order,), (answers,), () = (cell.outputs for cell in cells if cell.cell_type == "code")
-    assert all(part in run.data["text/html"] for part in ("<table", "<svg", "certified"))
-    assert "texture" in order.data["text/html"]
-    assert "answered" in answers.data["text/html"]
+    outputs = [cell.outputs for cell in cells if cell.cell_type == "code"]
+    preview, run, order, answers = (own[-1].data["text/html"] for own in outputs[:-1])
+    assert "Planning" in str(outputs[0][:-1])  # a progress bar
+    assert all(part in preview for part in ("<svg", "no certificate"))
+    assert all(part in run for part in ("<table", "<svg", "certified", "order texture"))
+    assert ("texture" in order, "answer 0" in answers) == (True, True)
 
 
 def anchors_of(page):

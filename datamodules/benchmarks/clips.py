@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from routecert.datamodules.case_set import NO_LABEL, CaseSet, side_by_side
 from routecert.datamodules.io.caching import Cache, CacheWriter, cached
 from routecert.datamodules.roles.masking import as_patterns
 from routecert.datamodules.roles.splitting import FOLDS
 from routecert.errors import InputError
+from routecert.progress import bar
 from routecert.task import Source, SourceFormat, Task
 
 MODALITIES = ("text", "audio", "vision")
@@ -83,7 +83,7 @@ def cached_clips(
 ) -> Cache:
     def build(writer: CacheWriter) -> None:
         try:
-            _write(tqdm(clips(), f"Caching {name}", unit="clip", delay=1), steps, writer)
+            _write(bar(f"Caching {name}", clips(), unit="clip"), steps, writer)
         except InputError:
             raise
         except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:

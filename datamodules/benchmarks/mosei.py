@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from routecert.data.answers import rough_classes
 from routecert.datamodules.benchmarks.clips import Clip, cached_clips, clip_cases, clips_of_folds
 from routecert.datamodules.case_set import NO_LABEL, CaseSet
 from routecert.datamodules.io.locating import find, given_folder, not_found
@@ -23,6 +24,7 @@ from routecert.datamodules.unit_data import Sampling, UnitDataModule
 from routecert.errors import InputError
 from routecert.ranges import Count, check_ranges
 from routecert.readers.arrays import open_hdf5
+from routecert.truth import GRADES, Truth
 
 PICKLES = ("aligned_50.pkl", "unaligned_50.pkl", "mosei_senti_data.pkl", "mosei_senti_data_noalign.pkl")
 # The published names, then those that the SDK's alignment example writes.
@@ -54,6 +56,7 @@ class MOSEI(UnitDataModule):
         data_dir: str | None = None,
         *,
         n_classes: Literal[2, 3, 5, 7] = 7,
+        within: float | None = None,
         steps: Count = 1,
         folds_file: str | None = None,
         **kwargs: Any,
@@ -63,6 +66,7 @@ class MOSEI(UnitDataModule):
         Args:
             data_dir: The feature file, its folder or zip archive, or a folder above them.
             n_classes: 2 is negative or not, 3 the sign, and 5 and 7 the nearest integer, as in MulT.
+            within: In place of classes, answer with the sentiment from -3 to 3, which may be off by so much.
             steps: Each modality is averaged over this many equal spans of a clip.
             folds_file: For `.csd` files, the videos' folds, relative to `data_dir`: a table with `video`
                 and `fold`, JSON lists by fold, or the SDK's cmu_mosei_std_folds.py. Without it, videos
@@ -71,6 +75,7 @@ class MOSEI(UnitDataModule):
         super().__init__(data_dir, **kwargs)
         check_ranges("data.", MOSEI.__init__, locals())
         self.n_classes, self.steps, self.folds_file = n_classes, steps, folds_file
+        self.truth = None if within is None else Truth.of_tolerance(within)
 
     def read(self) -> CaseSet:
         root = given_folder(self.data_dir, _REMEDY)
@@ -91,6 +96,12 @@ class MOSEI(UnitDataModule):
         label = sentiment_classes(cache.fields["label"], self.n_classes)
         note = f"Read {', '.join(file.name for file in files)}."
         cases = clip_cases(cache, CLASSES[self.n_classes], label, [note])
+        if self.truth:
+            known, task = (
+                cache.fields["label"][:, None],
+                replace(cases.task, classes=GRADES, truth=self.truth),
+            )
+            cases = replace(cases, task=task, label=rough_classes(known), truth=known)
         if cases.case_id[0] == "train-0":
             self.sampling = Sampling("clip", "clip", "these_units", hidden_unit="video")
         else:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from tqdm import tqdm
 
 from routecert.datamodules.case_set import CaseSet, Rows
 from routecert.datamodules.io.caching import CacheWriter, cached
@@ -21,6 +20,7 @@ from routecert.datamodules.roles.matching import matched_sample
 from routecert.datamodules.roles.splitting import assign_roles, check_one_fold_per_unit, first_of_each_unit
 from routecert.datamodules.source_entries import check_entries, names_in
 from routecert.errors import InputError
+from routecert.progress import bar
 from routecert.ranges import Count, Range, check_ranges
 from routecert.readers.ecg import read_leads
 from routecert.splits import ROUTED_ROLES, Population, Role
@@ -309,6 +309,6 @@ def _subset(cases: CaseSet, rows: Rows) -> CaseSet:
 
 def _write_signals(records: Sequence[Path], writer: CacheWriter) -> None:
     read = partial(read_leads, leads=LEADS, sampling_rate=SAMPLING_RATE, n_samples=N_SAMPLES)
-    signals = map(read, tqdm(records, "Caching PTB-XL", unit="record", delay=1))
+    signals = map(read, bar("Caching PTB-XL", records, unit="record"))
     while block := list(islice(signals, _RECORDS_PER_BLOCK)):
         writer.append(np.stack(block))

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
-from tqdm import tqdm
-
 from routecert.datamodules.io.caching import cache_folder, fingerprint
 from routecert.errors import InputError
+from routecert.progress import bar
 from routecert.store.files import clear_partials, locked
 
 _MAX_DEPTH = 4  # wget leaves PTB-XL in physionet.org/files/ptb-xl/1.0.3
@@ -94,7 +93,7 @@ def _extract(archive: zipfile.ZipFile, members: Sequence[str], target: Path) -> 
         if is_locked:
             clear_partials(target.parent, f".{target.name}*.partial")
         with tempfile.TemporaryDirectory(".partial", f".{target.name}.", target.parent) as scratch:
-            for member in tqdm(members, "Unpacking", unit="file", delay=1, disable=None):
+            for member in bar("Unpacking", members, unit="file"):
                 archive.extract(member, Path(scratch, "files"))
             if not target.exists():  # without locks, another may have been quicker
                 Path(scratch, "files").rename(target)

@@ -6,12 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tqdm import tqdm
-
 from routecert.data.blocks import Block, Choose, file_blocks, frame_blocks, header_of
 from routecert.data.layout import Layout
 from routecert.data.training import TrainingCases, TrainingReader
 from routecert.datamodules.io.caching import CacheWriter, check_size
+from routecert.progress import bar
 from routecert.readers.arrays import ArrayBlock, holds_arrays
 from routecert.readers.cells import Table
 from routecert.readers.dialect import Dialect
@@ -36,7 +35,7 @@ def load_file(path: Path, layout: Layout, dialect: Dialect, writer: CacheWriter)
 def load_frame(frame: "Frame", layout: Layout, writer: CacheWriter) -> None:
     check_size(len(frame))
     reader = TrainingReader(layout)
-    _load(reader, reader.read_columns(frame_blocks(frame, _columns_of(layout))), None, writer)
+    _load(reader, reader.read_columns(frame_blocks(frame, _columns_of(layout))), len(frame), writer)
     writer.facts["unused_columns"] = _unused(frame.header, reader.layout)
 
 
@@ -81,13 +80,9 @@ def _within_limits(blocks: Iterable[Block]) -> Iterator[Block]:
         yield block
 
 
-def _load(
-    reader: TrainingReader, blocks: Iterable[TrainingCases], n_cases: int | None, writer: CacheWriter
-) -> None:
-    """`n_cases` sizes the progress bar. It is 0 where unknown, and None for no bar."""
-    with tqdm(
-        desc="Reading", total=n_cases or None, unit="case", delay=1, disable=n_cases is None
-    ) as progress:
+def _load(reader: TrainingReader, blocks: Iterable[TrainingCases], n_cases: int, writer: CacheWriter) -> None:
+    """`n_cases` sizes the progress bar. It is 0 where unknown."""
+    with bar("Reading", unit="case", total=n_cases or None) as progress:
         for cases in blocks:
             writer.append(cases.values, **cases.fields)
             progress.update(len(cases.values))
@@ -97,4 +92,5 @@ def _load(
         labels_are_text=reader.labels_are_text,
         attributes=reader.layout.attributes,
         notes=reader.notes,
+        truth=reader.truth and asdict(reader.truth),
     )

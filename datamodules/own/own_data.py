@@ -1,7 +1,7 @@
 """Your own table, arrays or ECG records, described in a few lines of YAML."""
 
 import glob
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,13 +15,16 @@ from routecert.data.layout import Layout
 from routecert.data.questions.asking import Question
 from routecert.data.questions.survey import Column, survey
 from routecert.data.questions.table import Inputs
-from routecert.datamodules.case_set import NO_LABEL, CaseSet, Content, IdenticalRows, side_by_side
+from routecert.data.raw.values import Cells
+from routecert.datamodules.case_set import NO_LABEL, CaseSet, Content, IdenticalRows, Rows, side_by_side
 from routecert.datamodules.io.caching import Cache, CacheWriter, cached, uncached
 from routecert.datamodules.io.locating import find, given_folder, not_found
-from routecert.datamodules.own.labels import classes_of
+from routecert.datamodules.own import entries as declaring
+from routecert.datamodules.own.labels import labels_of
+from routecert.datamodules.own.repeats import repeat_by_chance
+from routecert.datamodules.role_data import Prepared
 from routecert.datamodules.roles.periods import come_in_batches
 from routecert.datamodules.roles.splitting import fold_named
-from routecert.datamodules.source_entries import check_entries, names_in
 from routecert.datamodules.unit_data import Sampling, UnitDataModule
 from routecert.errors import InputError
 from routecert.ranges import Positive, check_ranges
@@ -30,9 +33,13 @@ from routecert.readers.ecg import RECORD_SUFFIXES, find_records
 from routecert.readers.header import Header, Wanted
 from routecert.readers.names import merge_spellings
 from routecert.readers.times import seconds_of
+from routecert.splits import Role
+from routecert.store.formats import from_plain
 from routecert.task import Source, SourceFormat, Task
+from routecert.truth import name_of_rule
 
 if TYPE_CHECKING:
+    from routecert.data.blocks import Block
     from routecert.readers.cells import Table
     from routecert.readers.frames import Frame
 
@@ -40,14 +47,14 @@ _REMEDY = "Give --data.data_dir the table or array file, or the folder that hold
 _RECORDS_REMEDY = "Give --data.data_dir the folder of the WFDB records."
 _UNLABELLED = "To certify true labels, label them or set data.labelled_only."
 _MOST_BYTES_IN_MEMORY = 200 << 20  # of the files; larger ones are cached in the run folder
-_READER_VERSION = 5  # raise it when the cache's content changes
+_READER_VERSION = 6  # raise it when the cache's content changes
 
 
 class OwnData(UnitDataModule):
     """A table (CSV, xlsx or Parquet), arrays (HDF5, NPZ or MATLAB) or a folder of WFDB records."""
 
     # The data's hash shows whether the file was read alike, and gave the same units.
-    _READING_OPTIONS = frozenset({"separator", "decimal", "encoding", "cache", "identical_rows"})
+    _READING_OPTIONS = frozenset({"separator", "decimal", "encoding", "cache", "identical_rows", "media_dir"})
     NO_RETRAINING = (
         UnitDataModule.NO_RETRAINING | _READING_OPTIONS | {"independent_rows", "measurements", "recentre"}
     )
@@ -59,7 +66,9 @@ class OwnData(UnitDataModule):
         file: str | None = None,
         # With Any in these types, the parser would read a name like "a: b" or "null" as YAML again.
         sources: list[dict] | None = None,  # type: ignore[type-arg]
-        label: str = "label",
+        label: str | None = "label",
+        within: float | str | None = None,
+        wrong: str | None = None,
         classes: list | dict | None = None,  # type: ignore[type-arg]
         unit: str | None = None,
         time: str | None = None,
@@ -80,6 +89,7 @@ class OwnData(UnitDataModule):
         dx: dict | None = None,  # type: ignore[type-arg]
         sampling_rate: Positive = 100.0,
         seconds: Positive = 10.0,
+        media_dir: str | None = None,
         cache: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -91,7 +101,12 @@ class OwnData(UnitDataModule):
             file: The file's name, or its path from `data_dir`. For ECGs, any table of labels.
             sources: Entries with `name`, `columns` (default: the name; `*` matches any text), `cost`
                 (default 1), `requires` and `mandatory`. For ECGs, `leads` takes the place of `columns`.
-            label: The column of the class. An empty cell is an unknown label.
+                A `kind` of text, audio or image may have a `pretrained` model, and any source a `transform`.
+                A model has the columns `answer`, `confidence` and `correct`, and its `cost` may be one too.
+            label: The column of the class or the number. An empty cell is an unknown label. With null, models
+                are judged by their `correct` columns, or else by the answer of the dearest.
+            within: For a number, the largest error of a right answer, such as 500 or "20%".
+            wrong: Or the import path of your rule, which takes arrays of labels and answers.
             classes: The label's values in order, or a name for each value. Values with one name merge.
             unit: The column of the patient, subject or site. Without it each row is its own unit.
             time: The column of a date or number by which roles are dealt: the past trains, what follows
@@ -117,39 +132,45 @@ class OwnData(UnitDataModule):
             dx: For ECGs, the class of each `#Dx:` code that matters, and under `other` that of the rest.
             sampling_rate: The rate in Hz to which ECGs are resampled.
             seconds: How much of an ECG's beginning is used.
+            media_dir: Where the paths of clips and images start from. The default is the table's folder.
             cache: Keep the parsed values of files over 200 MB in the run folder, or those of any file in
                 `cache_dir` if you give one. Otherwise they are held in memory.
         """
         super().__init__(data_dir, **kwargs)
-        entries = sources or []
-        check_entries("sources", entries, ("name", "columns", "leads", "cost", "requires", "mandatory"))
+        self._entries = entries = declaring.checked(sources or [])
+        wrong = name_of_rule(wrong) if callable(wrong) else wrong
+        self._init_args.update(sources=entries, wrong=wrong)  # as a config can hold them
         check_ranges("data.", OwnData.__init__, locals())
         self.file, self.classes, self.identical_rows = file, classes, identical_rows
-        if not isinstance(label, str):
+        if not isinstance(label, str | None):
             raise InputError(f"data.label is {label!r}. Name the column that holds the class.")
-        self.labelled_only, self.cache = labelled_only, cache
+        self.labelled_only, self.cache, self.media_dir = labelled_only, cache, media_dir
+        if (truth := declaring.truth_of(entries, label, within, wrong)) and truth.kind == "graded":
+            label = None
         self.independent_rows, self.measurements = independent_rows, measurements or []
         self._frame: Frame | None = None
         self._run_data: Path | None = None
         self._unused_columns: list[str] = []
         self.dialect = Dialect(separator, decimal, encoding, sheet)
-        self._sources = tuple(map(_source, entries))
+        self._sources = tuple(map(declaring.source_of, entries))
         self.priced(Task(self._sources, ("classes", "come from the file")))
         fields = {"label": label, "unit": unit, "time": time, "case_id": case_id, "fold": fold}
         self.dx = {str(code): str(name) for code, name in (dx or {}).items()}
-        self._ecg_formats = _ecg_formats(entries, sampling_rate, seconds)
+        self._ecg_formats = declaring.ecg_formats(entries, sampling_rate, seconds)
         if not self._ecg_formats and (dx or (sampling_rate, seconds) != (100, 10)):
             raise InputError("data.dx, sampling_rate and seconds are for ECGs. Give the sources `leads`.")
         if self._ecg_formats:
             fields["case_id"] = case_id or "case_id"
-        inputs = "leads" if self._ecg_formats else "columns"
         self.layout = Layout(
-            {entry["name"]: names_in(entry, inputs) or (entry["name"],) for entry in entries},
+            {entry["name"]: declaring.columns_of(entry) for entry in entries},
             {field: column for field, column in fields.items() if column is not None},
             categorical or [],
             attributes or [],
             blank_cells,
             recentre,
+            {entry["name"]: form for entry in entries if (form := declaring.declared_format(entry))},
+            [entry["name"] for entry in entries if "transform" in entry],
+            truth,
         )
 
     def use_frame(self, frame: "Frame") -> None:
@@ -172,7 +193,6 @@ class OwnData(UnitDataModule):
             unit = case_id = np.array(merge_spellings(case_id.tolist(), "case ids", path))
         else:
             unit = case_id
-        labels = classes_of(path, cache.facts["labels"], fields["label"], self.classes, case_id)
         self.sampling = Sampling("case", layout.fields.get("unit", "case"), complete_only=False)
         self._unused_columns = cache.facts["unused_columns"]
         fold = time = None
@@ -186,11 +206,14 @@ class OwnData(UnitDataModule):
             replace(source, format=_format(form, path))
             for source, form in zip(self._sources, formats, strict=True)
         ]
+        columns = side_by_side([form["shape"] for form in formats])
+        labels = labels_of(path, tuple(sources), cache, columns, self.classes, case_id)
+        by_chance = repeat_by_chance(labels.task, cache.values, columns, labels.digest)
         content = Content(
-            fields["digest"],
+            labels.digest,
             "case_id" in fields,
             "unit" in fields,
-            self.identical_rows,
+            self.identical_rows or ("separate" if by_chance else None),
             "data.identical_rows",
         )
         excluded = (labels.of_case == NO_LABEL) & self.labelled_only
@@ -198,10 +221,10 @@ class OwnData(UnitDataModule):
         if (labels.of_case == NO_LABEL).any():
             notes.append("They are left out." if self.labelled_only else _UNLABELLED)
         return CaseSet(
-            Task(tuple(sources), labels.classes, labels.spellings, cache.facts["labels_are_text"]),
+            labels.task,
             cache.values,
             cache.values_hash,
-            side_by_side([form["shape"] for form in formats]),
+            columns,
             case_id,
             unit,
             labels.of_case,
@@ -213,7 +236,47 @@ class OwnData(UnitDataModule):
             proviso=", among those with a label" if excluded.any() else "",
             content=content,
             time=time,
+            truth=labels.truth,
         )
+
+    def learn(self, prepared: Prepared, rows: Mapping[Role, Rows]) -> Prepared:
+        for index, (source, entry) in enumerate(zip(prepared.task.sources, self._entries, strict=True)):
+            raw = source.format.raw
+            if "pretrained" in entry or "transform" in entry or (raw and raw.kind == "text"):
+                from routecert.datamodules.own.learning import with_learnt_source  # this imports scikit-learn
+
+                prepared = with_learnt_source(prepared, index, entry, rows, self._cells, self._cache_folder)
+        return prepared
+
+    def _cells(self, source: Source) -> Cells:
+        """A raw source in every case."""
+        raw = source.format.raw
+        assert raw is not None
+        parts = [
+            Cells.of(block, raw.kind, raw.columns, self._media_folder())
+            for block in self._blocks(raw.columns)
+        ]
+        return Cells([cell for part in parts for cell in part.items], parts[0].folder)
+
+    def _blocks(self, columns: tuple[str, ...]) -> Iterator["Block"]:
+        from routecert.data.blocks import file_blocks, frame_blocks  # this imports pyarrow
+
+        if self._frame is not None:
+            return frame_blocks(self._frame, lambda _: columns)
+        return file_blocks(self._path(), lambda _: columns, Wanted(self.layout.required), self.dialect)
+
+    def _media_folder(self) -> Path:
+        if self.media_dir or self._frame is not None:
+            return Path(self.media_dir or ".").expanduser()
+        return self._path().parent
+
+    def _cache_folder(self) -> Path | None:
+        """It is for its owner alone."""
+        if self._run_data and not self.cache_dir:
+            self._run_data.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if folder := Path(self.cache_dir).expanduser() if self.cache_dir else self._run_data:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder
 
     def _identified(self, cases: CaseSet) -> CaseSet:
         cases = super()._identified(cases)
@@ -262,15 +325,16 @@ class OwnData(UnitDataModule):
 
         if self._ecg_formats:
             return self._load_records()
+        layout = replace(self.layout, folder=str(self._media_folder()))
         if self._frame is not None:
             name = self._frame.header.path
-            return name, uncached(partial(load_frame, self._frame, self.layout), name)
+            return name, uncached(partial(load_frame, self._frame, layout), name)
         path = self._path()
         files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
         folders = [file.parent.relative_to(path).parts for file in files if file != path]
         if not files:
             raise InputError(f"The folder {path} is empty. {_REMEDY}")
-        return path, self._cached(files, folders, partial(load_file, path, self.layout, self.dialect))
+        return path, self._cached(files, folders, partial(load_file, path, layout, self.dialect))
 
     def _load_records(self) -> tuple[Path, Cache]:
         from routecert.datamodules.own.loading import load_records
@@ -297,13 +361,13 @@ class OwnData(UnitDataModule):
 
     def _cached(self, files: list[Path], options: object, build: Callable[[CacheWriter], None]) -> Cache:
         is_large = sum(file.stat().st_size for file in files) > _MOST_BYTES_IN_MEMORY
-        if not self.cache or not (self.cache_dir or (is_large and self._run_data)):
+        # A cache would not notice a change in the files that a table names.
+        has_files = any(form.raw and form.raw.kind != "text" for form in self.layout.declared.values())
+        if not self.cache or has_files or not (self.cache_dir or (is_large and self._run_data)):
             return uncached(build, files[0])
-        if self._run_data and not self.cache_dir:
-            self._run_data.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A dict's order is not part of a cache's key, and the sources' order must be.
         shared = [asdict(self.layout), list(self.layout.sources), asdict(self.dialect), _READER_VERSION]
-        return cached(self.cache_dir or str(self._run_data), "own", files, [shared, options], build)
+        return cached(str(self._cache_folder()), "own", files, [shared, options], build)
 
     @cached_property
     def _scratch(self) -> "TemporaryDirectory[str]":
@@ -341,42 +405,11 @@ def _holds_parts(folder: Path) -> bool:
     )
 
 
-def _source(entry: Mapping[str, Any]) -> Source:
-    if not isinstance(mandatory := entry.get("mandatory", False), bool):
-        raise InputError(f"Source {entry['name']!r} has `mandatory: {mandatory}`. Write true or false.")
-    return Source(entry["name"], float(entry.get("cost", 1)), names_in(entry, "requires"), mandatory)
-
-
-def _ecg_formats(entries: list[dict[str, Any]], sampling_rate: float, seconds: float) -> list[SourceFormat]:
-    """Each source's format, where the sources list leads."""
-    leads = [lead for entry in entries for lead in names_in(entry, "leads")]
-    for entry in entries if leads else ():
-        if "columns" in entry or not entry.get("leads"):
-            raise InputError(
-                f"Source {entry['name']!r} must list `leads` and no `columns`, as others list leads."
-            )
-    if len({lead.casefold() for lead in leads}) < len(leads):
-        raise InputError(f"The sources list the leads {', '.join(leads)}. List each once.")
-    n_samples = max(round(sampling_rate * seconds), 1)
-    listed = [names_in(entry, "leads") for entry in entries] if leads else []
-    return [SourceFormat("ecg", (len(own), n_samples), own, {}, sampling_rate, "mV") for own in listed]
-
-
 def _format(stored: Mapping[str, Any], path: object) -> SourceFormat:
     """A format as a cache holds it, with one spelling of each category."""
+    form = from_plain(SourceFormat, stored)
     categories = {
         column: tuple(merge_spellings(values, f"{column} categories", path))
-        for column, values in stored["categories"].items()
+        for column, values in form.categories.items()
     }
-    shape, channels = tuple(stored["shape"]), tuple(stored["channels"])
-    gaps = None if stored["gaps"] is None else ()
-    return SourceFormat(
-        stored["kind"],
-        shape,
-        channels,
-        categories,
-        stored["sampling_rate"],
-        stored["unit"],
-        gaps,
-        stored["offsets"],
-    )
+    return replace(form, categories=categories)

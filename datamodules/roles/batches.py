@@ -43,11 +43,11 @@ class RoleCases(Dataset[Batch]):
         in_file_order = np.argsort(self.rows)
         for block in self.cases.blocks(self.rows):
             positions = in_file_order[block]
-            for name, values in self._read(self.rows[positions]).items():
+            for name, values in self.read(self.rows[positions]).items():
                 held[name][positions] = values
         self.held = held
 
-    def _read(self, rows: Rows) -> dict[str, NDArray[np.float32]]:
+    def read(self, rows: Rows) -> dict[str, NDArray[np.float32]]:
         values = self.cases.values[rows]
         sources = {
             source.name: values.take(columns, axis=1).reshape(len(rows), *source.format.shape)
@@ -65,7 +65,7 @@ class RoleCases(Dataset[Batch]):
     def __getitems__(self, indices: Sequence[int]) -> Batch:
         cases, positions = self.cases, np.asarray(indices)
         rows = self.rows[positions]
-        sources = self._read(rows) if self.held is None else {k: v[positions] for k, v in self.held.items()}
+        sources = self.read(rows) if self.held is None else {k: v[positions] for k, v in self.held.items()}
         observed, available, present = (
             torch.from_numpy(as_bits(patterns, len(sources))) for patterns in self.masks[positions].T
         )
@@ -80,6 +80,8 @@ class RoleCases(Dataset[Batch]):
         )
         if cases.extra_targets is not None:
             batch["extra_targets"] = torch.from_numpy(cases.extra_targets[rows])
+        if cases.truth is not None:
+            batch["truth"] = torch.from_numpy(cases.truth[rows])
         if cases.attributes:
             batch["attributes"] = {name: groups[rows].tolist() for name, groups in cases.attributes.items()}
         return batch

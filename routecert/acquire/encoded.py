@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from routecert.arrays import Floats, Ints, to_patterns
 from routecert.cases import NO_TARGET
+from routecert.data.answers import prices_of
 from routecert.networks.embedding import check_masks, embed
 from routecert.predictors.base import Predictor
 from routecert.predictors.black_box import BlackBox
@@ -28,6 +29,7 @@ class EncodedCases:
         values: By source, what a predictor can read with no encoder: (n, any), and zero where absent.
         start, available, present: (n,) patterns.
         reference: The decision with every source, or `NO_TARGET`.
+        truth: (n, any) what judges open answers. Their `label` and `reference` only say whether it is known.
     """
 
     embeddings: Floats
@@ -40,6 +42,7 @@ class EncodedCases:
     case_id: NDArray[np.str_]
     unit: NDArray[np.str_]
     attributes: Mapping[str, NDArray[np.str_]]
+    truth: Floats
 
     def __len__(self) -> int:
         return len(self.label)
@@ -82,11 +85,14 @@ class EncodedCases:
             start=to_patterns(start),
             available=to_patterns(available),
             present=to_patterns(present),
-            reference=reference,
+            reference=label if task.truth else reference,
             label=label,
             case_id=texts([batch["case_id"] for batch in batches]),
             unit=texts([batch["unit"] for batch in batches]),
             attributes={name: texts([batch["attributes"][name] for batch in batches]) for name in attributes},
+            truth=np.concatenate(
+                [batch.get("truth", np.empty((len(batch["label"]), 0))) for batch in batches]
+            ),
         )
 
     @classmethod
@@ -112,6 +118,19 @@ class EncodedCases:
         for index, values in enumerate(self.values.values()):
             parts += [self.embeddings[:, index, : embedding_widths[index]], values[:, : value_widths[index]]]
         return np.hstack(parts)
+
+    def prices(self, task: Task) -> Floats | None:
+        return prices_of(task, self.values)
+
+    def targets(self, task: Task, grades: Ints) -> dict[str, Any]:
+        """The `label` and `reference` of routed cases, given the grades of any open answers."""
+        if task.truth is None:
+            return {"label": self.label, "reference": self.reference}
+        unknown, is_agreement = np.full(len(self), NO_TARGET), task.truth.kind == "agreement"
+        return {
+            "label": unknown if is_agreement else grades,
+            "reference": grades if is_agreement else unknown,
+        }
 
     def features_for(self, predictor: Predictor) -> Floats:
         return self.features(predictor.embedding_widths, predictor.value_widths)

@@ -52,7 +52,7 @@ class Engine:
                 if size == 1:
                     raise
                 self._block = size // 2
-        return Step(*(torch.cat(own).cpu().numpy() for own in zip(*parts, strict=True)))
+        return Step.of_classes(*(torch.cat(own).cpu().numpy() for own in zip(*parts, strict=True)))
 
     def _step(self, policy: Policy, position: Position) -> tuple[Tensor, Tensor, Tensor]:
         """A case whose prediction failed buys nothing."""

@@ -11,6 +11,7 @@ from routecert.acquire.policies.base import Policy
 from routecert.acquire.position import Position, Step
 from routecert.acquire.progress import Progress, Stop
 from routecert.arrays import Bools, Floats, Ints, rows_by_value
+from routecert.data.answers import WIDTH, price_in
 from routecert.data.live import ReadSource
 from routecert.predictors.base import Predictor
 
@@ -95,6 +96,8 @@ class _Block:
 
     def __init__(self, loop: Loop, cases: CasesToRoute) -> None:
         self.loop, self.task, self.cases, n = loop, loop.task, cases, len(cases.start)
+        self.features = np.zeros((n, sum(loop.predictor.widths)), np.float32)
+        listed = [source.cost for source in self.task.sources]
         self.progress = Progress(
             cases.start,
             observed=np.zeros(n, np.int64),
@@ -103,10 +106,13 @@ class _Block:
             lacked=np.zeros(n, np.int64),
             probabilities=np.full((n, len(self.task.classes)), np.nan),
             residual_size=np.zeros(n, np.int64),
+            confidence=np.full(n, np.nan),
+            answer=np.full(n, np.nan),
+            prices=np.tile(listed, (n, 1)) if self.task.has_prices else None,
+            features=self.features,
             stops=dict(cases.stops),
         )
         self.rows, self.wanted, self.available = np.arange(n), cases.start, cases.available.copy()
-        self.features = np.zeros((n, sum(loop.predictor.widths)), np.float32)
         self.values: dict[str, Floats] = {}
         self.key = case_keys(cases.case_id, loop.seed) if loop.policy.reads_key else np.zeros(n, np.int64)
         self._drop(cases.stops)
@@ -136,6 +142,16 @@ class _Block:
         for index in members:
             if len(rows := self._buyers(index)):
                 self.features[rows, self.loop.predictor.spans[index]] = self._features(index, rows)
+                if index in self.task.calls and self.cases.read is None:
+                    self._note_call(
+                        index, rows, self.features[rows, self.loop.predictor.spans[index]][:, -WIDTH:]
+                    )
+
+    def _note_call(self, index: int, rows: Ints, values: Floats) -> None:
+        """A case whose model gave no answer is certified apart, so that a model that falls silent is safe."""
+        self.progress.lacked[rows[np.isnan(values[:, 0])]] |= 1 << index
+        if self.progress.prices is not None and self.task.calls[index].price:
+            self.progress.prices[rows, index] = price_in(values)
 
     def decide(self, purchases: int) -> None:
         progress, rows = self.progress, self.rows
@@ -144,6 +160,10 @@ class _Block:
         if (done := step.wanted == 0).any():
             progress.probabilities[rows[done]] = step.scores[done]
             progress.residual_size[rows[done]] = step.residual_size[done]
+            progress.confidence[rows[done]], progress.answer[rows[done]] = (
+                step.confidence[done],
+                step.answer[done],
+            )
             self._keep(~done)
 
     def _step(self, rows: Ints, purchases: int) -> Step:
@@ -155,7 +175,7 @@ class _Block:
             return step
         blocked = rows[places]
         progress.lacked[blocked] |= step.wanted[places] & avoidable[blocked]
-        self.available[blocked] &= obtainable(self.task, progress.lacked[blocked])
+        self.available[blocked] &= obtainable(self.task, progress.lacked[blocked] & avoidable[blocked])
         detour = self._step(blocked, purchases)
         for name, column in vars(step).items():
             column[places] = getattr(detour, name)
@@ -172,6 +192,8 @@ class _Block:
         stops, guard = self.progress.stops, self.loop.guard
         values, faults = self.cases.read(source, rows)
         stops.update({row: Stop(f"{source.name} cannot be read", fault) for row, fault in faults.items()})
+        if index in self.task.calls:  # the call is paid for, even if the guard then stops its case
+            self._note_call(index, rows, values)
         if guard:
             cause = f"{source.name} is unlike the training inputs"
             for place in np.flatnonzero(guard.outside(source, values)).tolist():

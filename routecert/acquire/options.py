@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, Self
 
 from routecert.errors import InputError
+from routecert.estimators.spec import spec_of
 from routecert.parts import Part, check_name, is_class_path, name_of
-from routecert.predictors.estimator_spec import spec_of
 from routecert.ranges import Count, NotNegative, Probability, Range, check_ranges
 from routecert.store.formats import Stored, to_plain
 from routecert.store.weights import hash_weights
@@ -28,6 +28,7 @@ POLICY_CLASSES = {
 }
 POLICY_NAMES = tuple(POLICY_CLASSES)
 STOP_OPTIONS = ("cutoff", "max_mean_cost", "min_answered")
+SHARED_OPTIONS = ("budget", "tolerance", *STOP_OPTIONS)
 PLANNERS = ("planner", "best_subset")
 _TAKEN_BY = {"policy.max_mean_cost": (*PLANNERS, "learned_greedy"), "policy.min_answered": PLANNERS}
 MAX_FAMILY = 4096
@@ -57,6 +58,7 @@ class PolicyOptions(Stored):
         continue_from: Patterns at which buying on is an option. Each doubles the family.
         guard: Decline inputs that are unlike any in training, in calibration and in service alike.
         init_args: The options of your own policy.
+        decline_only_after: For the planner, sources that a case must have bought before it is declined.
     """
 
     name: str = "planner"
@@ -74,9 +76,16 @@ class PolicyOptions(Stored):
     continue_from: list[str] = field(default_factory=list)
     init_args: dict[str, Any] = field(default_factory=dict)
     guard: bool = True
+    decline_only_after: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         check_name("policy.name", self.name, POLICY_NAMES)
+        if isinstance(needed := self.decline_only_after, str | tuple | set):
+            object.__setattr__(
+                self, "decline_only_after", [needed] if isinstance(needed, str) else sorted(needed)
+            )
+        if needed and (self.name not in PLANNERS or self.budget is not None or self.family_budgets):
+            raise InputError("policy.decline_only_after needs the planner, and no policy.budget. Drop one.")
         check_ranges("policy.", PolicyOptions, vars(self))
         rules = [f"policy.{option}" for option in STOP_OPTIONS if getattr(self, option) is not None]
         rules += ["policy.family_cutoffs"] * bool(self.family_cutoffs)
@@ -102,7 +111,7 @@ class PolicyOptions(Stored):
     def of(cls, policy: Part, **options: Any) -> Self:
         """The options that stand for a `Policy` object, with any others."""
         own = to_plain(policy.given_options())
-        shared = {name: own.pop(name) for name in ("budget", "tolerance", *STOP_OPTIONS) if name in own}
+        shared = {name: own.pop(name) for name in (*SHARED_OPTIONS, "decline_only_after") if name in own}
         return cls(name=name_of(type(policy)), init_args=own, **shared | options)
 
     @property
@@ -145,6 +154,18 @@ class PolicyOptions(Stored):
 
     def check(self, task: Task) -> None:
         """Refuse, before any training, what this task cannot meet."""
+        if (task.truth or task.calls) and (self.name not in PLANNERS or self.model):
+            what = "a cascade" if task.calls else "a numeric label"
+            raise InputError(
+                f"{'Your model' if self.model else f'The {self.name} policy'} is for classes, and this is "
+                f"{what}. Use the planner or best_subset, with no model of yours."
+            )
+        if task.has_prices and (self.budget is not None or self.family_budgets):
+            raise InputError(
+                "policy.budget cannot be kept where a price is known only after its call. "
+                "Use policy.max_mean_cost."
+            )
+        task.pattern_of(self.decline_only_after)
         first, cost = task.mandatory_pattern, task.cost_of(task.mandatory_pattern)
         limits = [("budget", self.budget), ("max_mean_cost", self.max_mean_cost)]
         for option, limit in limits + [("family_budgets", budget) for budget in self.family_budgets]:

@@ -48,11 +48,21 @@ class Step:
     Attributes:
         scores: (n, C) the probabilities that cutoffs apply to, or NaN where the model fails.
         residual_size: (n,) the classes that are still possible, or 0 where the model fails.
+        confidence: (n,) the chance that the answer is right.
+        answer: (n,) a number, or the position of the model whose answer it is. NaN for a class.
     """
 
     wanted: Ints
     scores: Floats
     residual_size: Ints
+    confidence: Floats
+    answer: Floats
+
+    @classmethod
+    def of_classes(cls, wanted: Ints, probabilities: Floats, residual_size: Ints) -> "Step":
+        return cls(
+            wanted, probabilities, residual_size, probabilities.max(axis=1), np.full(len(wanted), np.nan)
+        )
 
 
 Decider = Callable[[Position], Step]

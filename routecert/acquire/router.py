@@ -9,19 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from routecert.acquire.encoded import EncodedCases, values_of
 from routecert.acquire.guard.fitting import fit_guard
 from routecert.acquire.guard.limits import Guard
 from routecert.acquire.loop import CasesToRoute, Loop
-from routecert.acquire.options import PolicyOptions
+from routecert.acquire.memories import Memories
+from routecert.acquire.options import PLANNERS, PolicyOptions
 from routecert.acquire.policies.base import Policy
 from routecert.acquire.translation import members_of, policy_from_json, policy_of
 from routecert.acquire.tuning import Training, TuningCases, unguarded
 from routecert.cases import PolicyRecord, RoutedCases
 from routecert.certify import CertificationOptions
 from routecert.costs import paid_for
+from routecert.data.answers import grades_of
 from routecert.errors import InputError
 from routecert.networks.reference import ReferenceNetwork
 from routecert.parts import is_ours
@@ -30,6 +31,7 @@ from routecert.predictors.black_box import BlackBox
 from routecert.predictors.completing import CompletingPredictor
 from routecert.predictors.reference import ReferencePredictor
 from routecert.predictors.specialists.design import sources_to_embed
+from routecert.progress import bar
 from routecert.protocols import Batch, RoleData
 from routecert.splits import Role
 from routecert.store.weights import as_arrays, hash_weights
@@ -38,6 +40,7 @@ BLOCK_CASES = 2048  # encoded and routed together; also the share that a process
 _BLOCK_FLOATS = 1 << 25  # large sources make a block smaller
 MAX_TUNING_CASES = 20_000  # more would slow the fitting of a policy, and barely sharpen it
 _REPLAYED_CASES = 40
+_TESTED: tuple[Role, ...] = ("calibration", "evaluation")
 
 
 class Fitted(NamedTuple):
@@ -70,10 +73,12 @@ class Router:
         progress: bool = False,
         guarded: bool = False,
         seed: int = 0,
+        memories: Memories | None = None,
     ) -> None:
         self.data, self.models, self.options = data, models, options
         self.device = device or torch.device("cpu")
         self.progress, self.guarded, self.seed = progress, guarded, seed
+        self.memories = memories or Memories(None)
         self._blocks_encoded: dict[tuple[Role, int], EncodedCases] = {}
 
     def on(self, data: RoleData) -> "Router":
@@ -99,8 +104,9 @@ class Router:
         task, splits = self.data.task, self.data.splits
         training = fixed or (self.models if isinstance(self.models, BlackBox) else self._training())
         cases = self.encoded("tuning", MAX_TUNING_CASES)
-        n_calibration = len(splits.case_ids["calibration"])
-        return TuningCases(task, self.models, cases, certification, n_calibration, training)
+        sizes = [len(splits.case_ids.get(role, ())) for role in _TESTED]
+        flags = self.memories.is_preview, getattr(self.data, "may_shift", False)
+        return TuningCases(task, self.models, cases, certification, sizes[0], training, sizes[1], *flags)
 
     def tune(
         self,
@@ -111,13 +117,15 @@ class Router:
         """Fit each variant's policies. Variants share this router's noise bank."""
         tuning, family = self.tuning_cases(certification, fixed), []
         guard = {"guard": fit_guard(self.data).to_json()} if self.guarded else {}
-        for options in tqdm(variants, "Tuning the policy", unit="policy", disable=not self.progress):
+        for options in bar("Tuning", variants, unit="policy", shown=self.progress and len(variants) > 1):
             for label, fitted, guides, answer_cutoff in self._fit_family(options, tuning):
                 # Only what is stored can be served, so only that is routed.
                 policy = policy_from_json(rule := fitted.to_json(), as_arrays(fitted.weights))
                 if not is_ours(type(policy)) or isinstance(self.models, BlackBox):
                     self._check_case_by_case(policy, tuning)
                 settings = {"rule": rule, **self._draws(policy), **guard}
+                if options.name in PLANNERS and len(variants) == options.n_policies == 1:
+                    settings["rules"] = tuning.rules_of(policy).to_json()
                 record = PolicyRecord(label, settings, options.n_policies > 1, answer_cutoff)
                 family.append(Fitted(record, policy, guides))
         return family
@@ -150,7 +158,7 @@ class Router:
         loops = [Loop(own.policy.predictor(task, self.models), own.policy, seed, guard) for own in fitted]
         sizes = {role: len(self.data.splits.case_ids.get(role, ())) for role in roles}
         blocks = ((role, *block) for role in roles if sizes[role] for block in enumerate(self._blocks(role)))
-        with tqdm(total=sum(sizes.values()), desc="Routing", unit="case", disable=not self.progress) as bar:
+        with bar("Routing", unit="case", total=sum(sizes.values()), shown=self.progress) as progress:
             for place, (role, index, batches) in enumerate(blocks):
                 if place % world_size == rank:
                     cases = self._encode(role, index, batches)
@@ -159,7 +167,7 @@ class Router:
                         for loop, own in zip(loops, fitted, strict=True)
                     ]
                     yield place, routed
-                bar.update(sum(len(batch["case_id"]) for batch in batches))
+                progress.update(sum(len(batch["case_id"]) for batch in batches))
 
     @cached_property
     def _can_buy(self) -> bool:
@@ -174,7 +182,7 @@ class Router:
             if isinstance(self.models.reference, ReferenceNetwork):
                 own_encoders = self.models.reference.own_encoders
         embedded = sources_to_embed(task, self.data.splits, own_encoders)
-        return Training(self.encoded, embedded, self.seed << 33 | self.options.seed)
+        return Training(self.encoded, embedded, self.seed << 33 | self.options.seed, self.memories.of)
 
     def _draws(self, policy: Policy) -> dict[str, Any]:
         """What else a bundle needs to take the same routes."""
@@ -277,13 +285,16 @@ class Router:
             available=cases.available,
             route=progress.groups,
             terminal=progress.observed,
-            cost=paid_for(task, cases.start, progress.observed),
+            cost=paid_for(task, cases.start, progress.observed, progress.prices),
             probabilities=progress.probabilities,
             residual_size=progress.residual_size,
-            reference=cases.reference,
-            label=cases.label,
             attributes=cases.attributes,
             lacked=progress.lacked,
+            answer=progress.answer,
+            number=cases.truth[:, 0] if task.answers_numbers else np.empty(0),
+            **cases.targets(
+                task, grades_of(task, cases.truth, progress.answer) if task.truth else cases.label
+            ),
         )
 
 

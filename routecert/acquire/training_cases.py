@@ -3,19 +3,16 @@
 from collections.abc import Collection, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from routecert.acquire.encoded import EncodedCases
 from routecert.acquire.guard.limits import obtainable
-from routecert.arrays import Bools, Ints, to_masks
+from routecert.arrays import N_FOLDS, Bools, Ints, to_masks, unit_folds
 from routecert.errors import InputError
 from routecert.planner.cases import PlanningCases
 from routecert.predictors.specialists.design import Design
-from routecert.predictors.specialists.fitting import TrainingCases
 from routecert.predictors.specialists.folds import HELD_OUT, Folds
+from routecert.predictors.specialists.training import TrainingCases
 from routecert.task import Task
-
-N_FOLDS = 4
 
 
 def training_cases(
@@ -26,7 +23,7 @@ def training_cases(
     role = np.repeat(np.arange(len(roles)), [len(own) for own in roles])
     start, available = _masked_like_tuning(task, cases, role == len(roles) - 1, random)
     # The reference head joins a blend where it has something to add, and it reads every embedding.
-    uses_reference = bool(embedded) or target_name == "reference"
+    uses_reference = bool(embedded) or (target_name == "reference" and not task.truth)
     size = cases.embeddings.shape[2] * uses_reference
     widths = np.array([(size, values.shape[1]) for values in cases.values.values()]).T
     features, target = cases.features(*widths), getattr(cases, target_name)
@@ -43,7 +40,7 @@ def training_cases(
             "to plan on. Supply more, or change certification.target."
         )
     fold = np.full(len(cases), HELD_OUT)
-    fold[learns] = _folds(cases.unit[learns], random)
+    fold[learns] = unit_folds(cases.unit[learns], random)
     judged = (role > 0) | (not uses_reference)  # the reference model flatters the cases that it learnt from
     rows = known[judged[known]]
     planning = PlanningCases(
@@ -54,20 +51,14 @@ def training_cases(
         available[rows],
         is_tuning[rows],
         len(set(cases.unit[rows])),
+        cases.take(rows).prices(task),
     )
     folds = Folds(columns, target, fold, judged, N_FOLDS, len(task.classes)).take(known)
     embeddings = cases.embeddings[known] if uses_reference else None
-    training = TrainingCases(design, folds, features[known], present[known], embeddings, planning)
+    training = TrainingCases(
+        design, folds, features[known], present[known], embeddings, planning, cases.truth[known]
+    )
     return training, cases.take(rows)
-
-
-def _folds(units: NDArray[np.str_], random: np.random.Generator) -> Ints:
-    """Whole units, as new cases come from other units. Too few units are divided case by case."""
-    numbers: dict[str, int] = {}  # by first appearance, as names may be mere row numbers
-    unit = np.array([numbers.setdefault(name, len(numbers)) for name in units.tolist()], dtype=np.int64)
-    if len(numbers) < N_FOLDS:
-        return random.permutation(len(units)) % N_FOLDS
-    return random.permutation(len(numbers))[unit] % N_FOLDS
 
 
 def _masked_like_tuning(

@@ -6,7 +6,7 @@ from itertools import product
 from pkgutil import resolve_name
 from typing import Any
 
-from routecert.acquire.options import PLANNERS, POLICY_CLASSES, STOP_OPTIONS, PolicyOptions
+from routecert.acquire.options import PLANNERS, POLICY_CLASSES, SHARED_OPTIONS, STOP_OPTIONS, PolicyOptions
 from routecert.acquire.policies.base import Policy
 from routecert.errors import InputError
 from routecert.parts import find_class, is_class_path, make_module
@@ -33,9 +33,9 @@ def policy_of(options: PolicyOptions) -> Policy:
             raise InputError(
                 f"policy.{name} has no effect on {kind.__name__}, which has no such field. Set it to null."
             )
+    needed = {"decline_only_after": options.decline_only_after} if options.decline_only_after else {}
     policy = kind.of(
-        "policy.init_args",
-        kind.taken_from(options, ("budget", "tolerance", *STOP_OPTIONS)) | options.init_args,
+        "policy.init_args", kind.taken_from(options, SHARED_OPTIONS) | needed | options.init_args
     )
     policy.to_json()
     return policy
@@ -94,7 +94,7 @@ def _default_budgets(base: PolicyOptions, task: Task) -> list[float]:
     prices = (task.cost_of(task.with_prerequisites(first | 1 << index)) for index in rest)
     cheapest = min((price for price in prices if price > entry), default=entry)
     shares = (1 / 8, 1 / 4, 1 / 2) if len(rest) > 8 else (1 / 4, 1 / 2)
-    budgets = [max(round(entry + (task.full_cost - entry) * share, 6), cheapest) for share in shares]
+    budgets = [max(float(f"{entry + (task.full_cost - entry) * share:.7g}"), cheapest) for share in shares]
     if own := base.max_mean_cost or base.budget:
         budgets = [own, *sorted(budgets, key=lambda budget: abs(budget - own))[1:]]
     return [*budgets, task.full_cost]

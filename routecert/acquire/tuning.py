@@ -22,11 +22,14 @@ from routecert.costs import paid_for
 from routecert.errors import InputError
 from routecert.networks.masks import to_masks, to_patterns
 from routecert.predictors.base import Predictor
+from routecert.rules import Rules
 from routecert.splits import Role
 from routecert.task import Task
 
 if TYPE_CHECKING:
-    from routecert.predictors.specialists.fitting import SpecialistModels
+    from routecert.predictors.specialists.training import Memory, TrainedModels, TrainingCases
+
+_DESCRIBED = 5000  # cases
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,13 @@ class Training:
     Attributes:
         read: Gives the cases of a training role.
         embedded: The sources whose embeddings those models read.
+        memory: Gives what was fitted before on the same cases, and takes what is fitted now.
     """
 
     read: Callable[[Role], EncodedCases]
     embedded: Collection[int]
     seed: int
+    memory: "Callable[[TrainingCases, int], Memory]"
 
 
 class TuningCases:
@@ -49,7 +54,9 @@ class TuningCases:
     Attributes:
         task: The sources and classes.
         certification: The test that the policy will face.
-        n_calibration: The size of that test.
+        n_calibration, n_evaluation: The sizes of that test, and of any on the evaluation cases.
+        is_preview: A plan is to work out its other costs in full, for a user to choose from.
+        may_shift: Calibration was not dealt at random from the same cases as these.
         models: The run's own models, if it has any.
         fixed_predictor: A predictor that must be planned for as it is, where no models can be trained.
     """
@@ -62,12 +69,16 @@ class TuningCases:
         certification: CertificationOptions,
         n_calibration: int,
         training: Training | Predictor,
+        n_evaluation: int = 0,
+        is_preview: bool = False,
+        may_shift: bool = False,
     ) -> None:
+        self.n_evaluation, self.is_preview, self.may_shift = n_evaluation, is_preview, may_shift
         self.task, self.models = task, models
         self.certification, self.n_calibration = certification, n_calibration
         self.fixed_predictor = training if isinstance(training, Predictor) else None
         self._all_cases, self._training = cases, training
-        self._specialists: tuple[SpecialistModels, EncodedCases] | None = None
+        self._specialists: tuple[TrainedModels, EncodedCases] | None = None
 
     @cached_property
     def cases(self) -> EncodedCases:
@@ -112,12 +123,28 @@ class TuningCases:
         chosen = cases.take(np.arange(len(cases))[rows])
         return Loop(predictor, policy, seed).run(unguarded(chosen, predictor))
 
+    def rules_of(self, policy: Policy) -> Rules:
+        """They are learnt from other cases than those on which their agreement is measured."""
+        from routecert.acquire.describing import describe  # this imports scikit-learn
+
+        predictor, held_out = policy.predictor(self.task, self.models), self._all_cases
+        if self._specialists:
+            models, judged = self._specialists
+            learners = judged.take(np.flatnonzero(~models.cases.is_tuning))
+        if not self._specialists or not len(learners):
+            learners, held_out = (held_out.take(np.arange(len(held_out))[start::2]) for start in (0, 1))
+        loop, parts = (
+            Loop(predictor, policy),
+            (own.take(np.arange(len(own))[:_DESCRIBED]) for own in (learners, held_out)),
+        )
+        return describe(predictor, *((own, loop.run(unguarded(own, predictor))) for own in parts))
+
     def mean_cost(self, policy: Policy) -> float:
         """What the tuning cases would pay under a fitted policy."""
         progress = self.route(policy)
-        return float(paid_for(self.task, progress.start, progress.observed).mean())
+        return float(paid_for(self.task, progress.start, progress.observed, progress.prices).mean())
 
-    def specialists(self) -> "SpecialistModels":
+    def specialists(self) -> "TrainedModels":
         """Models for any pattern, which learn from the training roles. All policies share them."""
         return self._trained()[0]
 
@@ -154,9 +181,10 @@ class TuningCases:
     def _masks(self, patterns: Ints) -> Tensor:
         return to_masks(torch.from_numpy(patterns).to(self.engine.device), len(self.task.sources))
 
-    def _trained(self) -> "tuple[SpecialistModels, EncodedCases]":
+    def _trained(self) -> "tuple[TrainedModels, EncodedCases]":
         # These import LightGBM and scikit-learn, which the other policies do without.
         from routecert.acquire.training_cases import training_cases
+        from routecert.predictors.cascade.fitting import CascadeModels
         from routecert.predictors.specialists.fitting import SpecialistModels
 
         if self._specialists is None:
@@ -166,8 +194,16 @@ class TuningCases:
             training, judged = training_cases(
                 self.task, roles, given.embedded, self.certification.target, given.seed
             )
-            embedder = self.models.embedder if self.models else None
-            self._specialists = SpecialistModels(training, embedder, given.seed), judged
+            memory = given.memory(training, given.seed)
+            if self.task.answers_numbers:
+                from routecert.predictors.numbers.fitting import NumberModels
+
+                self._specialists = NumberModels(training, given.seed, memory), judged
+            elif self.task.calls:
+                self._specialists = CascadeModels(training, given.seed, memory), judged
+            else:
+                embedder = self.models.embedder if self.models else None
+                self._specialists = SpecialistModels(training, embedder, given.seed, memory), judged
         return self._specialists
 
 

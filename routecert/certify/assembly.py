@@ -11,12 +11,14 @@ from routecert.cases import NO_TARGET
 from routecert.certify import families
 from routecert.certify.certificate import Certificate
 from routecert.certify.certifiers.base import Certifier
+from routecert.certify.entries import settled
 from routecert.certify.families import Candidate
 from routecert.certify.metrics import calibration_metrics, cell_counts, evaluation_metrics, true_classes
 from routecert.certify.outcomes import CellIndex, Outcomes, PolicyOutcomes
 from routecert.certify.procedures.audit import audit_cells
 from routecert.certify.procedures.bill import bound_bill
 from routecert.certify.procedures.claims import claim_by_guides, needs_guides
+from routecert.certify.procedures.declines import certify_declines
 from routecert.certify.sampling import at_prevalence, guide_units, strata, with_units
 from routecert.certify.translation import FAMILY_RULES, certifier_of, unit_certifier_of
 from routecert.errors import InputError
@@ -66,7 +68,13 @@ def assemble(
     evaluation, unseen = (roles[role][chosen.position] for role in ("evaluation", "unseen"))
     if options.audit_cap is not None:
         verdicts = audit_cells(index, verdicts, member.audit.one_per_unit(), certifier.tests_once)
-    entries, listed = verdicts.entries, set(index.cell_rule.listed())
+    (entries, declines), listed = (
+        certify_declines(index, verdicts.entries, evaluation),
+        set(index.cell_rule.listed()),
+    )
+    calibration, evaluation, unseen = (
+        settled(entries, own) for own in (member.calibration, evaluation, unseen)
+    )
     shown = [
         replace(entry, evaluation=counts)
         for cell, (entry, counts) in enumerate(zip(entries, cell_counts(entries, evaluation), strict=True))
@@ -78,19 +86,20 @@ def assemble(
         notes.append("There are no tuning cases for per_unit auto to choose on. Give some, or set it to all.")
     bill, is_labelled = None, (evaluation.label != NO_TARGET).any()
     if options.bill_delta is not None and len(evaluation):
-        bill = bound_bill(index, entries, member.calibration, evaluation, cost_limit)
+        bill = bound_bill(index, entries, calibration, evaluation, cost_limit)
     certificate = Certificate(
         options,
         population,
         shown,
         verdicts.misses,
-        calibration_metrics(index, entries, member.calibration),
+        calibration_metrics(index, entries, calibration),
         evaluation_metrics(index, entries, evaluation),
         evaluation_metrics(index, entries, unseen) if len(unseen) else None,
         policy_index=chosen.position,
         notes=notes,
         per_unit=per_unit,
         bill=bill,
+        declines=declines,
         true_classes=true_classes(index, entries, evaluation if is_labelled else member.calibration),
     )
     return certificate, tried

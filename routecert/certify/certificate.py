@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from routecert.cases import PolicyRecord, RoutedCases
 from routecert.certify.cells import Cell, CellRule
 from routecert.certify.display import as_html, as_line
-from routecert.certify.entries import Bill, Counts, MissEntry, PatternEntry, TrueClass, answered
+from routecert.certify.entries import Bill, Counts, DeclineEntry, MissEntry, PatternEntry, TrueClass, answered
 from routecert.certify.metrics import cell_counts
 from routecert.certify.options import CertificationOptions
 from routecert.certify.outcomes import CellIndex, Outcomes
@@ -74,6 +74,7 @@ class Certificate:
         bill: The bounds on the mean cost and the answered share, where there are evaluation cases.
         true_classes: What became of each true class among the evaluation cases, or with none among the
             calibration cases. These shares are measured, and not guaranteed.
+        declines: One entry per cap on declines.
     """
 
     options: CertificationOptions
@@ -94,6 +95,7 @@ class Certificate:
     per_unit: Literal["one", "all"] | None = None
     bill: Bill | None = None
     true_classes: Sequence[TrueClass] | None = None
+    declines: Sequence[DeclineEntry] = ()
 
     def __repr__(self) -> str:
         return as_line(self)
@@ -122,6 +124,20 @@ class Certificate:
     @cached_property
     def cell_rule(self) -> CellRule:
         return cell_rule_of(self.options, self.task)
+
+    @property
+    def cuts_on_scores(self) -> bool:
+        """Whether its cutoffs apply to a plan's score under caps by true class, and not to the confidence."""
+        return bool(
+            self.policy and self.policy.forecast and (self.options.miss_limits or self.options.decline_cap)
+        )
+
+    def gives_up(self, pattern: int | str) -> bool:
+        """Whether the plan ends there to save money, and expects no answers."""
+        if self.policy is None or self.task is None:
+            return False
+        planned = self.policy.settings.get("rule", {}).get("gives_up_at", ())
+        return pattern in (map(self.task.pattern_name, planned) if isinstance(pattern, str) else planned)
 
     def answers(self, cases: RoutedCases) -> NDArray[np.bool_]:
         """Which of these cases are answered. The certified policy must have routed them."""
@@ -159,7 +175,11 @@ class Certificate:
         if int(start) not in self._starts:
             return Decision(False, None, "calibration did not cover this start", None, members)
         reason: str | None
-        if not np.isfinite(values).all():
+        if self.gives_up(int(terminal)) and (entry is None or entry.status == "declined"):
+            reason = "the plan gives up here, as buying more is not worth its price"
+        elif self._routed_task().calls and lacked and not values.max() > 0:
+            reason = f"{self._routed_task().pattern_name(int(lacked))} gave no answer"
+        elif not np.isfinite(values).all():
             reason = "the model gave no finite probabilities"
             if self.policy is not None and "guard" in self.policy.settings:
                 reason += ", or the inputs failed the guard"
@@ -174,7 +194,8 @@ class Certificate:
             members = tuple(np.flatnonzero(values >= entry.lowest_probability).tolist())
             reason = None if len(members) == 1 else f"the prediction set holds {len(members)} classes"
         elif values[prediction] < entry.lowest_probability:
-            reason = f"the confidence {values[prediction]:.4f} is below the cutoff {entry.cutoff:.4f}"
+            what = "weighed against the caps by class, the score" if self.cuts_on_scores else "the confidence"
+            reason = f"{what} {values[prediction]:.4f} is below the cutoff {entry.cutoff:.4f}"
         else:
             reason = None
         return Decision(reason is None, None if reason else prediction, reason, entry, members)
@@ -244,5 +265,5 @@ class Certificate:
 
 _STORED_FIELDS = (
     *("misses", "options", "population", "task", "policy", "evaluation", "unseen", "calibration", "starts"),
-    *("policy_index", "family", "notes", "provenance", "per_unit", "bill", "true_classes"),
+    *("policy_index", "family", "notes", "provenance", "per_unit", "bill", "true_classes", "declines"),
 )

@@ -44,6 +44,12 @@ def certify(family: Sequence[RoutedCases], options: CertificationOptions) -> Cer
     starts = _covered_starts(first, cell_rule, rows)
     routes = [RouteKinds.of(cases) for cases in family]
     index = _index(first.task, cell_rule, routes, starts, certifier.kind == "cov")
+    declined_at = (
+        end for own in family for end in np.unique((own.terminal | own.owed)[own.owed > 0]).tolist()
+    )
+    index = replace(
+        index, patterns=list(dict.fromkeys([*index.patterns, *map(first.task.pattern_name, declined_at)]))
+    )
     outcomes = [outcomes_of(*member, index, starts) for member in zip(family, routes, strict=True)]
     units = {role: first.unit[of_role] for role, of_role in rows.items()}
     rows["tuning"], units["tuning"] = _guides(first, rows["tuning"], starts)
@@ -160,7 +166,7 @@ def _with_every_stage(
 
 def _cost_limit(family: Sequence[RoutedCases]) -> float | None:
     """The price of all sources, unless some case paid more. Then nothing bounds the cost."""
-    limit = family[0].task.full_cost
+    limit = family[0].task.most_cost
     return limit if all(cases.cost.max() <= limit * (1 + 1e-9) for cases in family) else None
 
 
@@ -199,7 +205,7 @@ def _check(
     if not len(rows["calibration"]):
         raise InputError("No routed case has the calibration role. Give the data one.")
     for other in family[1:]:
-        shared = ("case_id", "unit", "role", "start", "reference", "label")
+        shared = ["case_id", "unit", "role", "start", *["reference", "label"] * (first.task.truth is None)]
         if other.task != first.task or not all(
             np.array_equal(getattr(first, c), getattr(other, c)) for c in shared
         ):
@@ -207,11 +213,12 @@ def _check(
                 f"The policies {first.policy.name!r} and {other.policy.name!r} routed different cases. "
                 "Route the same cases, in the same order, with every policy of the family."
             )
-    evidence = _EVIDENCE if options.bill_delta is None else (*_EVIDENCE, "evaluation")
+    evidence = (*_EVIDENCE, "evaluation") if options.bill_delta or options.decline_cap else _EVIDENCE
     check_independence(first, {role: rows[role] for role in evidence}, by_unit=bool(options.per_unit))
     check_planning(first, {role: rows[role] for role in HELD_OUT_ROLES})
     needs = [("calibration", options.target)]
     needs += [("calibration", "label")] if options.needs_labels else []
+    needs += [("evaluation", "label")] if options.decline_cap else []
     needs += [(role, "label") for role in POPULATION_ROLES] if options.prevalence else []
     needs += [] if options.audit_cap is None else [("audit", "reference"), ("audit", "label")]
     for role, target in needs:

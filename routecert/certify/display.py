@@ -4,6 +4,7 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from routecert.certify.entries import PatternEntry
+from routecert.costs import shown
 
 if TYPE_CHECKING:
     from routecert.certify.certificate import Certificate
@@ -27,7 +28,11 @@ def as_html(certificate: "Certificate") -> str:
     rows = [_row("th", header), *(_row("td", _cells(entry, getattr(entry, rule))) for entry in largest)]
     lines = [f"{len(entries) - _MOST_ROWS:,} more are in `patterns`."] * (len(entries) > _MOST_ROWS)
     if evaluation["n_cases"]:
-        cost = "" if evaluation["mean_cost"] is None else f", at a mean cost of {evaluation['mean_cost']:.4g}"
+        cost = (
+            ""
+            if evaluation["mean_cost"] is None
+            else f", at a mean cost of {shown(evaluation['mean_cost'], 4)}"
+        )
         lines.append(
             f"Of {evaluation['n_cases']:,} evaluation cases, {evaluation['answered_fraction']:.1%} are "
             f"answered{cost}."
@@ -42,12 +47,12 @@ def as_html(certificate: "Certificate") -> str:
 
 def class_rows(certificate: "Certificate") -> list[list[str]]:
     """Under `CLASS_HEADER`. Of many classes, those that are most often answered wrongly."""
-    shown = list(certificate.true_classes or ())
-    if len(shown) > _MOST_ROWS:
-        shown = sorted(shown, key=lambda own: -own.wrong)[:_MOST_ROWS]
+    classes = list(certificate.true_classes or ())
+    if len(classes) > _MOST_ROWS:
+        classes = sorted(classes, key=lambda own: -own.wrong)[:_MOST_ROWS]
     return [
         [own.name, f"{own.n_cases:,}", *(f"{share:.1%}" for share in (own.right, own.wrong, own.declined))]
-        for own in shown
+        for own in classes
     ]
 
 

@@ -128,6 +128,17 @@ class MissEntry:
 
 
 @dataclass(frozen=True)
+class DeclineEntry:
+    """The test of a cap on the share of one true class that is declined. It holds if `bound` is within it."""
+
+    true_class: str
+    cap: float
+    n_cases: int
+    n_declined: int
+    bound: float
+
+
+@dataclass(frozen=True)
 class Bill:
     """What the certified policy costs and answers, bounded on the evaluation role.
 
@@ -173,3 +184,13 @@ def answered(entries: Sequence[PatternEntry], outcomes: Outcomes) -> NDArray[np.
     """The answering rule, for entries in the order of the cells. NaN passes no comparison."""
     lowest = lowest_probabilities(entries, outcomes)
     return np.asarray((outcomes.confidence >= lowest) & (outcomes.runner_up < lowest))
+
+
+def settled(entries: Sequence[PatternEntry], outcomes: Outcomes) -> Outcomes:
+    """With what the cases end on and pay, once those that decline have bought what they must first."""
+    answers = answered(entries, outcomes)
+    return replace(
+        outcomes,
+        pattern=np.where(answers, outcomes.pattern, outcomes.declined_pattern),
+        cost=np.where(answers, outcomes.cost, outcomes.declined_cost),
+    )

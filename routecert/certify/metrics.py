@@ -50,7 +50,7 @@ def true_classes(index: CellIndex, entries: Sequence[PatternEntry], cases: Outco
     return [
         TrueClass(name, int(own.sum()), *(cases.mean(fate, own) for fate in fates))
         for name, own in members
-        if own.any()
+        if own.any() and not (index.cell_rule.task and index.cell_rule.task.truth)
     ]
 
 

@@ -13,7 +13,7 @@ from routecert.store.formats import Stored, to_plain
 from routecert.task import Task
 
 KINDS = ("risk", "cov")
-BY_CLASS = ("class_alpha", "miss_cap", "prevalence")  # the options whose keys are classes
+BY_CLASS = ("class_alpha", "miss_cap", "decline_cap", "prevalence")  # the options whose keys are classes
 StartCount = Annotated[int, Range(ge=1, le=5)]
 LookCount = Annotated[int, Range(ge=1, le=1000)]
 REDRAW_CHANCE = 0.01  # that a sample at a stated prevalence wants more of a class than there are
@@ -38,6 +38,8 @@ class CertificationOptions(Stored):
             certified on its own, and the classes not named get `alpha`.
         miss_cap: Caps on the share of a true class that is answered wrongly, such as {MI: 0.1}. A cap of
             1 accepts any share.
+        decline_cap: Caps on the share of a true class that is declined, such as {MI: 0.3}. They are tested on
+            the evaluation cases, and nothing is answered unless they pass.
         cells: What is certified as one: a terminal `pattern`, a `start` with its terminal pattern, all
             patterns with the same `n_missing` sources, or a cell of `map`. `pooled` and `global_cutoff`
             are baselines with no guarantee for any pattern.
@@ -110,6 +112,7 @@ class CertificationOptions(Stored):
     bill_delta: Share | None = 0.05
     cost_limit: NotNegative | None = None
     confidence_weight: Whole = 300
+    decline_cap: dict[str, Share] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in BY_CLASS:  # YAML reads the class name 1 as a number
@@ -162,7 +165,7 @@ class CertificationOptions(Stored):
     @property
     def needs_labels(self) -> bool:
         """Whether calibration cases need their true class, whatever the target."""
-        return bool(self.miss_limits or self.prevalence)
+        return bool(self.miss_limits or self.decline_cap or self.prevalence)
 
     def spendable(self, delta: float) -> float:
         """What the tests of one look may spend of a δ."""
@@ -173,7 +176,7 @@ class CertificationOptions(Stored):
 
     def check(self, task: Task, *, n_policies: int, roles: Collection[str]) -> None:
         """Refuse what cannot work for this task, this many policies and the roles that have cases."""
-        self.check_classes(task.classes)
+        self.check_truth(task)
         mapped = [task.parse_pattern(name) for names in self.cell_map.values() for name in names]
         if len(set(mapped)) < len(mapped):
             raise InputError("certification.cell_map names a pattern twice. Put each pattern in one cell.")
@@ -195,6 +198,18 @@ class CertificationOptions(Stored):
             raise InputError(
                 "There are no tuning cases to select on. Raise certification.selection_fraction."
             )
+
+    def check_truth(self, task: Task) -> None:
+        """Refuse what is said of classes that the task lacks, and a target that it has not."""
+        of_classes = [name for name in BY_CLASS if getattr(self, name)] if task.truth else []
+        if task.truth or task.calls:
+            of_classes += ["kind cov"] * (self.kind == "cov") + ["audit_cap"] * (self.audit_cap is not None)
+            if self.targets_label == (task.truth is not None and task.truth.kind == "agreement"):
+                of_classes.append(f"target {self.target}")
+        for name in of_classes:
+            what = "a cascade" if task.calls else "a numeric label"
+            raise InputError(f"certification.{name} does not go with {what} like this one. Drop it.")
+        self.check_classes(task.classes)
 
     def check_classes(self, classes: Collection[str]) -> None:
         for option in BY_CLASS:
@@ -222,6 +237,7 @@ class CertificationOptions(Stored):
         risk_only = {
             "class_alpha": bool(self.class_alpha),
             "miss_cap": bool(self.miss_limits),
+            "decline_cap": bool(self.decline_cap),
             "audit_cap": self.audit_cap is not None,
             "family": self.family != "none",
             "looks": self.looks > 1,

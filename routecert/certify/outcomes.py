@@ -30,6 +30,8 @@ class Outcomes:
     cost: NDArray[np.float64]
     target_probability: NDArray[np.float64]
     runner_up: NDArray[np.float64]  # the second highest probability; filled for Cov only
+    declined_pattern: NDArray[np.int64]  # `pattern` and `cost` if it declines, as it may buy more first
+    declined_cost: NDArray[np.float64]
     unit: NDArray[np.int64]  # the rank of its unit's name, or 0 throughout where cases are independent
     weight: NDArray[np.float64]  # one over the number of its unit's cases
     picked: NDArray[np.bool_]  # it is the random case that stands for its unit
@@ -37,6 +39,7 @@ class Outcomes:
     @classmethod
     def independent(cls, **columns: NDArray[Any]) -> "Outcomes":
         n = len(columns["cell"])
+        columns = {"declined_pattern": columns["pattern"], "declined_cost": columns["cost"]} | columns
         return cls(**columns, unit=np.zeros(n, np.int64), weight=np.ones(n), picked=np.ones(n, np.bool_))
 
     def __len__(self) -> int:

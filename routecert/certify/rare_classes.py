@@ -15,6 +15,7 @@ from routecert.data.questions.classes import (
     missed_classes_question,
     rare_class_question,
 )
+from routecert.task import Task
 
 _DRAWS = 5
 
@@ -27,12 +28,17 @@ def about_labels(classes: Sequence[str], label: Ints, options: CertificationOpti
     return [question] if question else []
 
 
+def about_task(task: Task, label: Ints, options: CertificationOptions) -> list[Question]:
+    """Open answers have no classes."""
+    return [] if task.truth else about_labels(task.classes, label, options)
+
+
 def about_routes(family: Sequence[RoutedCases], options: CertificationOptions) -> list[Question]:
     """Whether the tuning and planning cases foretell that most other cases get the commonest class."""
     is_guide = np.isin(family[0].role, ("tuning", "planning"))
     guides, classes = [cases.take(is_guide) for cases in family], family[0].task.classes
     label = guides[0].label
-    if (commonest := commonest_to_ask_about(classes, label, options)) is None:
+    if family[0].task.truth or (commonest := commonest_to_ask_about(classes, label, options)) is None:
         return []
     others = (label >= 0) & (label != commonest)
     if not others.any() or max((own.prediction[others] == commonest).mean() for own in guides) <= MOST:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from routecert.cases import NO_TARGET, RoutedCases
 from routecert.certify.outcomes import NO_CELL, CellIndex, Outcomes
+from routecert.costs import cost_of
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,16 @@ def outcomes_of(
     positions = {name: position for position, name in enumerate(index.patterns)}
     patterns = [positions.get(cases.task.pattern_name(end), NO_CELL) for _, end, _ in routes.kinds]
     names = [index.cell_rule.of_case(*kind) if kind[0] in starts else None for kind in routes.kinds]
+    declining = {}
+    if cases.owed.any():
+        ends, which = np.unique(cases.terminal | cases.owed, return_inverse=True)
+        places = [positions.get(cases.task.pattern_name(end), NO_CELL) for end in ends.tolist()]
+        declining = {
+            "declined_pattern": np.array(places)[which],
+            "declined_cost": cases.cost + cost_of(cases.task, cases.owed),
+        }
     return Outcomes.independent(
+        **declining,
         cell=index.cell_indices(names, routes.which, prediction),
         pattern=np.array(patterns, dtype=np.int64)[routes.which],
         confidence=np.where(failed, np.nan, probabilities[rows, prediction]),

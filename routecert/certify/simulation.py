@@ -60,7 +60,11 @@ def simulated_certificates(
         pool, n_cases = pool[np.argsort(units, kind="stable")], np.bincount(units)
         n_tuning = n_tuning or len(n_cases)
     options = replace(
-        options, audit_cap=None, bill_delta=None, per_unit=options.per_unit if by_unit else None
+        options,
+        audit_cap=None,
+        bill_delta=None,
+        decline_cap={},
+        per_unit=options.per_unit if by_unit else None,
     )
     sizes = [len(first) if n_tuning is None else n_tuning, n_calibration, len(n_cases)]
     role = np.repeat(["tuning", "calibration", "evaluation"], sizes)

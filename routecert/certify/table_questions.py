@@ -60,8 +60,10 @@ def _errors_cluster(table: CaseTable, column: Column, chance: float) -> str:
     residual = np.empty(len(table))
     for rows in np.array_split(order, 10):
         residual[rows] = table.columns["correct"][rows] - table.columns["correct"][rows].mean()
-    sums, squares = (np.bincount(column.groups, own) for own in (residual, np.square(residual)))
-    together = np.square(sums, dtype=np.float64) - squares
+    sums, squares = (
+        np.bincount(column.groups, own).astype(np.float64) for own in (residual, np.square(residual))
+    )
+    together = np.square(sums) - squares
     if column.kind == "whole":  # errors that rise with age, say, are no clusters
         sizes = np.bincount(column.groups)
         together[1:] -= sums[1:] * sums[:-1] * (sizes[1:] - 1) / sizes[:-1]

@@ -13,6 +13,7 @@ from routecert.errors import InputError, Terminated
 
 COMMANDS = {
     "init": "print a config for your table",
+    "collect": "run models on requests, to make the log of a cascade",
     "fit": "train the models, route the held-out cases and certify",
     "certify": "route and certify from a run's checkpoints",
     "test": "report the models' own metrics",
@@ -25,6 +26,7 @@ COMMANDS = {
     "verify": "recompute a certificate from its stored cases",
     "export": "write a bundle for deployment",
     "predict": "route files through a bundle",
+    "serve": "serve a bundle over HTTP, with its monitor",
     "monitor": "watch a bundle's outcomes for excess risk and drift",
     "recertify": "certify a bundle anew on a site's own cases",
     "sync": "upload the offline W&B runs of a folder, also after it has moved",

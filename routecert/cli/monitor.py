@@ -1,11 +1,13 @@
 """`routecert monitor`: test a bundle's routes and outcomes. The exit status is 1 after any alarm."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 from routecert.cli.parsing import DialectFlags
 from routecert.deploy import Monitor
 from routecert.deploy.feeds import read_outcomes, see_outcomes, see_routes
 from routecert.deploy.manifest import read_manifest
+from routecert.parts import imports_refused
 from routecert.readers.dialect import Dialect
 from routecert.report.terminal import print_line, print_table
 
@@ -16,6 +18,7 @@ def monitor(
     *,
     outcomes: Path | None = None,
     delta: float | None = None,
+    allow_code: bool = False,
     dialect: DialectFlags,
 ) -> int:
     """Watch a bundle's outcomes for excess risk and drift.
@@ -24,8 +27,9 @@ def monitor(
         bundle: What `export` wrote.
         routes: What `predict` wrote, oldest first.
         outcomes: A table in any order, with case_id, perhaps unit, and a column named after the certificate's
-            target: label or reference. Without it, only the mix of patterns is tested.
+            target: label or reference, or `correct` for grades. Without it, only the mix is tested.
         delta: The chance of ever a false alarm. By default, the certificate's.
+        allow_code: Import the bundle's rule for wrong answers.
     """
     manifest, certificate = read_manifest(bundle)
     monitor = Monitor(certificate, delta)
@@ -40,7 +44,9 @@ def monitor(
     if monitor.n_outside:
         print_line(f"{monitor.n_outside} cases began outside the certificate's population, and declined.")
     if outcomes:
-        if idle := see_outcomes(monitor, known):
+        with nullcontext() if allow_code else imports_refused(f"If you trust {bundle}, pass --allow_code."):
+            idle = see_outcomes(monitor, known)
+        if idle:
             print_line(f"{idle} outcomes are of declined cases, which bear on no cap.")
         _print_risk(monitor)
     _print_mix(monitor)

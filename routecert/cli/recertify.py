@@ -13,7 +13,7 @@ from routecert.report.terminal import print_certificate, print_line
 _GUARANTEE = FieldsOf(
     CertificationOptions,
     (
-        *("alpha", "delta", "class_alpha", "miss_cap", "scope"),
+        *("alpha", "delta", "class_alpha", "miss_cap", "decline_cap", "scope"),
         *("per_unit", "looks", "prevalence", "bill_delta", "seed"),
     ),
     default="the bundle's",

@@ -28,7 +28,7 @@ class RunOptions:
         seed_everything: Seeds training. Splits have their own.
         reference_ckpt: A finished reference model to use.
         completion_ckpt: A finished completion model to use.
-        certify: If false, `fit` routes the tuning role alone: use that to compare settings.
+        certify: If false, `fit` only plans, and previews other costs. That spends no try.
         model: A scikit-learn classifier for the planner to clone for each pattern: a class path, or
             class_path and init_args.
         reference_trainer: Trainer options for the reference model alone, which beat `trainer`.

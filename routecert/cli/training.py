@@ -4,8 +4,10 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from routecert.certify import load_run
 from routecert.cli.configuration import Configuration
+from routecert.costs import shown
+from routecert.deploy.preview import Preview
 from routecert.pipeline import Run
-from routecert.report.summary import print_run
+from routecert.report.summary import print_plan, print_run
 from routecert.report.terminal import print_line, print_table
 from routecert.store.files import read_json
 
@@ -73,8 +75,9 @@ def _print_certificate(run: Run) -> None:
 
 @rank_zero_only
 def _print_estimate(run: Run) -> None:
+    print_plan(Preview.load(run.folder).policy)
     metrics = read_json(run.folder.root / "tuning.json")
     print(
         f"On the tuning role: {metrics['answered_fraction']:.1%} answered at a mean cost of "
-        f"{metrics['mean_cost']:.3g}. This is no certificate; `routecert certify` issues one."
+        f"{shown(metrics['mean_cost'])}. This is no certificate; `routecert certify` issues one."
     )

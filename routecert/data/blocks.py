@@ -11,12 +11,13 @@ from routecert.readers.arrays import ArrayBlock, holds_arrays, load_array, open_
 from routecert.readers.cells import Table, piece_rows
 from routecert.readers.dialect import Dialect
 from routecert.readers.header import Header, Wanted
+from routecert.readers.rows import RowBlock
 from routecert.readers.tables import iter_table
 
 if TYPE_CHECKING:
     from routecert.readers.frames import Frame
 
-Block = Table | ArrayBlock
+Block = Table | ArrayBlock | RowBlock
 # From a header, the columns that will be asked for. No other array is loaded, and no other column converted.
 Choose = Callable[[Header], Collection[str]]
 BLOCK_ROWS = 16_384

@@ -1,15 +1,21 @@
 """From a block's columns to a source's values. Training and service both read through this."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from routecert.data.blocks import Block
+from routecert.arrays import Floats
 from routecert.data.gaps import is_present
 from routecert.errors import InputError
 from routecert.readers.names import canonical
+from routecert.task import Source
+
+if TYPE_CHECKING:
+    from routecert.data.blocks import Block
 
 # The code of a category, from its text.
 Coder = Callable[[str], int]
@@ -33,7 +39,7 @@ class SourceValues:
 
 
 def read_source(
-    block: Block,
+    block: "Block",
     source: str,
     columns: Sequence[str],
     coders: Mapping[str, Coder],
@@ -63,7 +69,7 @@ def read_source(
     return SourceValues(values, channels, present, faults)
 
 
-def offsets_for(block: Block, read: SourceValues, columns: Collection[str]) -> dict[str, float]:
+def offsets_for(block: "Block", read: SourceValues, columns: Collection[str]) -> dict[str, float]:
     """For the columns whose values are so far from 0, and so near each other, that float32 merged some."""
     if read.values.ndim != 2:
         return {}
@@ -80,20 +86,20 @@ def offsets_for(block: Block, read: SourceValues, columns: Collection[str]) -> d
     return {column: offset for column, offset in offsets.items() if offset}
 
 
-def read_names(block: Block, column: str) -> list[str]:
+def read_names(block: "Block", column: str) -> list[str]:
     """A column of ids, units or labels, each in the spelling that is kept."""
     texts = block.strings(column)
     spelling = {text: canonical(text) for text in set(texts)}
     return [spelling[text] for text in texts]
 
 
-def _codes(block: Block, column: str, coder: Coder) -> NDArray[np.float32]:
+def _codes(block: "Block", column: str, coder: Coder) -> NDArray[np.float32]:
     texts = read_names(block, column)
     codes = {text: coder(text) if text else np.nan for text in dict.fromkeys(texts)}
     return np.array([codes[text] for text in texts], dtype=np.float32)
 
 
-def _numbers(block: Block, column: str, offset: float) -> tuple[NDArray[np.float32], dict[int, str]]:
+def _numbers(block: "Block", column: str, offset: float) -> tuple[NDArray[np.float32], dict[int, str]]:
     numbers, faults = block.numbers_or_faults(column)
     with np.errstate(over="ignore"):
         values = (numbers.astype(np.float64) - offset if offset else numbers).astype(np.float32, copy=False)
@@ -101,3 +107,18 @@ def _numbers(block: Block, column: str, offset: float) -> tuple[NDArray[np.float
         rows = np.argwhere(is_infinite & np.isfinite(numbers))[:, 0].tolist()
         faults |= dict.fromkeys(rows, f"{column} is beyond the range of float32")
     return values, faults
+
+
+def as_columns(source: Source, values: Floats | None, n: int) -> dict[str, Any]:
+    """Numbers as they were measured, and categories by name."""
+    form, width = source.format, math.prod(source.format.shape)
+    numbers = np.full((n, width), np.nan) if values is None else values.reshape(n, width).astype(np.float64)
+    names = form.channels if len(form.channels) == width else [f"{source.name}[{i}]" for i in range(width)]
+    if width == 1 and not form.channels:
+        names = [source.name]
+    columns: dict[str, Any] = dict(zip(names, numbers.T, strict=True))
+    columns |= {name: columns[name] + offset for name, offset in form.offsets.items()}
+    for name, categories in form.categories.items():
+        codes = np.nan_to_num(columns[name], nan=-1).astype(np.int64)
+        columns[name] = np.array([*categories, None], dtype=object)[codes]
+    return columns

@@ -1,6 +1,7 @@
 """Hashes by which equal rows are known, whatever their order."""
 
 import hashlib
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,3 +20,11 @@ def row_digests(values: NDArray[np.float32], names: NDArray[np.int64] | None = N
 
 def name_digest(name: str) -> int:
     return int.from_bytes(hashlib.blake2b(plain(name).encode(), digest_size=7).digest())
+
+
+def text_digests(texts: Iterable[str]) -> NDArray[np.float32]:
+    """(n, 2) a hash of 48 bits, in halves that float32 holds exactly."""
+    whole = [
+        int.from_bytes(hashlib.blake2b(t.encode(errors="replace"), digest_size=6).digest()) for t in texts
+    ]
+    return np.array([divmod(own, 1 << 24) for own in whole], dtype=np.float32).reshape(-1, 2)

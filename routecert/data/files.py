@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from routecert.data.blocks import Block, Choose, file_blocks, frame_blocks, header_of
@@ -13,7 +14,7 @@ from routecert.data.service import ServiceReader
 from routecert.readers.arrays import holds_arrays
 from routecert.readers.ecg import find_records
 from routecert.readers.header import Header, Wanted
-from routecert.task import Task
+from routecert.task import Source, Task
 
 
 def blocks_of_files(
@@ -24,7 +25,8 @@ def blocks_of_files(
         return
     for path in paths:
         blocks = file_blocks(path, _columns_read(task, reading), _wanted(task, reading), reading.dialect)
-        yield from _live_cases(blocks, task, reading, f"{path}:" if len(paths) > 1 else "")
+        beside = replace(reading, folder=path.parent)
+        yield from _live_cases(blocks, task, beside, f"{path}:" if len(paths) > 1 else "")
 
 
 def blocks_of_frame(given: object, task: Task, reading: Reading) -> Iterator[LiveCases]:
@@ -55,7 +57,13 @@ def survey_of_frame(given: object, task: Task, reading: Reading) -> list[Column]
 def _unread(header: Header, task: Task, reading: Reading) -> list[str]:
     named = [
         *reading.named,
-        *(name for source in task.sources for name in (source.name, *source.channel_names)),
+        *(name for source in task.sources for name in (source.name, *source.column_names)),
+        *(
+            name
+            for call in task.calls.values()
+            for name in (call.price, call.correct, call.signature_column)
+            if name
+        ),
     ]
     read = {column for name in (*named, "start", "unavailable") for column in header.matches(name)}
     return [name for name in header.names if name not in read]
@@ -68,9 +76,13 @@ def _are_records(paths: Sequence[Path], task: Task) -> bool:
 
 
 def _wanted(task: Task, reading: Reading) -> Wanted:
-    mandatory = [column for source in task.sources if source.mandatory for column in source.format.channels]
+    mandatory = [column for source in task.sources if source.mandatory for column in _named_columns(source)]
     # Cases that are known by their numbers alone must keep them, so an empty row counts.
     return Wanted(reading.named, mandatory, empty_rows=not (reading.id_column or reading.label_column))
+
+
+def _named_columns(source: Source) -> Sequence[str]:
+    return source.format.channels if source.format.is_as_given else source.column_names
 
 
 def _columns_read(task: Task, reading: Reading) -> Choose:

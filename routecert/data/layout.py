@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from routecert.data.gaps import BlankCells
 from routecert.errors import InputError
 from routecert.readers.header import Header
 from routecert.readers.names import fold_name
+from routecert.task import SourceFormat
+from routecert.truth import Truth
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,10 @@ class Layout:
         attributes: Groups for reports.
         blank_cells: What a blank cell makes of its source.
         recentre: Whether a column may get an offset, so that float32 keeps its values apart.
+        declared: What is known beforehand of the sources that are raw, or are models.
+        transformed: The sources that have a user's transformer.
+        truth: How open answers are judged, as far as the options say.
+        folder: Where paths in cells start from.
     """
 
     sources: Mapping[str, Sequence[str]]
@@ -29,6 +35,10 @@ class Layout:
     attributes: Sequence[str]
     blank_cells: BlankCells = "gap"
     recentre: bool = True
+    declared: Mapping[str, SourceFormat] = field(default_factory=dict)
+    transformed: Sequence[str] = ()
+    truth: Truth | None = None
+    folder: str = "."
 
     def __post_init__(self) -> None:
         owners: dict[str, str] = {}
@@ -40,10 +50,10 @@ class Layout:
                         "List it once, and use `requires` if one source builds on the other."
                     )
                 owners[column] = source
-        for field, column in self.fields.items():
+        for use, column in self.fields.items():
             if column in owners:
                 raise InputError(
-                    f"The {field} column {column!r} is listed in source {owners[column]!r}, where the model "
+                    f"The {use} column {column!r} is listed in source {owners[column]!r}, where the model "
                     "would read it. Remove it from that source."
                 )
 
@@ -74,12 +84,16 @@ class Layout:
             return found
 
         def expanded(names: Sequence[str]) -> list[str]:
-            return [column for name in names for column in matches(name)]
+            return list(dict.fromkeys(column for name in names for column in matches(name)))
 
+        sources = {source: expanded(columns) for source, columns in self.sources.items()}
+        for name, form in self.declared.items():
+            signatures = header.matches(form.call.signature_column) if form.call else []
+            sources[name] += [column for column in signatures if column not in sources[name]]
         layout = replace(
             self,
-            sources={source: expanded(columns) for source, columns in self.sources.items()},
-            fields={field: matches(column)[0] for field, column in self.fields.items()},
+            sources=sources,
+            fields={use: matches(column)[0] for use, column in self.fields.items()},
             categorical=expanded(self.categorical),
             attributes=expanded(self.attributes),
         )

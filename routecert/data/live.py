@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from routecert.arrays import Floats
 from routecert.readers.dialect import Dialect
 from routecert.task import Source
 
@@ -14,6 +16,8 @@ Patterns = NDArray[np.int64]
 Rows = NDArray[np.int64]
 # One source's values (rows, *shape) at some rows of a block, and why any of those rows has none.
 ReadSource = Callable[[Source, Rows], tuple[NDArray[np.float32], Mapping[int, str]]]
+# A source's learnt values, from those that were read and any raw cells.
+Learn = Callable[[Floats, Any], Floats]
 UNSTATED = -1
 
 
@@ -28,6 +32,9 @@ class Reading:
     label_column: str | None = None
     labels: Path | None = None  # for records: the table that holds the label and unit columns
     dx: Mapping[str, str] = field(default_factory=dict)  # or the class of each code in their headers
+    folder: Path | None = Path()  # where paths in cells start from; with None, none is opened
+    learnt: Mapping[str, Learn] = field(default_factory=dict)
+    judged: bool = False  # read what judges the answers: the label, the grades or the dearest model
 
     @property
     def named(self) -> list[str]:
@@ -47,6 +54,8 @@ class LiveCases:
         faults: By row, why a case cannot be routed at all.
         unit: The patient or other unit of each, where known.
         label: Each one's class as the file spells it, where that was asked for.
+        truth: Or what judges open answers, as `read_truth` gives it.
+        said: Each one's answer from a model, by the model's position.
     """
 
     case_id: Sequence[str]
@@ -57,6 +66,8 @@ class LiveCases:
     faults: Mapping[int, str] = field(default_factory=dict)
     unit: Sequence[str] | None = None
     label: Sequence[str] | None = None
+    truth: Floats | None = None
+    said: Callable[[int], Sequence[str]] | None = None
 
     def __len__(self) -> int:
         return len(self.case_id)

@@ -6,15 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routecert.arrays import Ints
+from routecert.task import Task
 
 Missing = Literal["not_ordered", "unavailable"]
-ASSUMPTIONS: dict[Missing, tuple[str, ...]] = {
-    "not_ordered": (
-        "within each class, the cases that had the sources recorded are like the rest",
-        "every order is filled",
-    ),
-    "unavailable": ("in service, values are absent for the same reasons as in calibration",),
-}
+
+
+def assumptions(missing: Missing | None, task: Task) -> tuple[str, ...]:
+    if missing == "not_ordered":
+        among = "within each class, " * (task.truth is None)
+        return f"{among}the cases that had the sources recorded are like the rest", "every order is filled"
+    return ("in service, values are absent for the same reasons as in calibration",) if missing else ()
 
 
 def class_mix(label: Ints, unit: NDArray[np.generic], n_classes: int) -> NDArray[np.float64]:

@@ -6,5 +6,7 @@ from .site.interface import recertify as recertify
 from .steps import Acquire as Acquire
 from .steps import Answer as Answer
 from .steps import Decline as Decline
+from .steps import Fallback as Fallback
 
+Reply = routecert.data.inputs.Reply
 Signal = routecert.data.inputs.Signal

@@ -1,37 +1,31 @@
 """Running live cases through a certified policy."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 from safetensors.numpy import load
 
-from routecert.acquire.guard.limits import Guard
-from routecert.acquire.loop import Loop
-from routecert.acquire.progress import UNCOVERED_START, Progress
-from routecert.acquire.translation import policy_from_json
+from routecert.acquire.progress import Progress
 from routecert.arrays import Arrays
 from routecert.certify import Certificate
-from routecert.data.inputs import as_array
-from routecert.data.live import UNSTATED, LiveCases, Reading
-from routecert.deploy.manifest import TENSOR_FILES, changed, read_manifest
-from routecert.deploy.serving import Coverage, Server
-from routecert.deploy.steps import Acquire, Answer, Decline
-from routecert.deploy.verdicts import paid
-from routecert.errors import InputError
-from routecert.parts import imports_refused, outside_code
-from routecert.predictors.base import Predictor
-from routecert.store.migrations.models import missing_guard, policy_weights
+from routecert.data.live import LiveCases, Reading
+from routecert.deploy.calling import Calling
+from routecert.deploy.live_plan import LivePlan, source_part
+from routecert.deploy.manifest import changed, read_manifest, tensor_file
+from routecert.deploy.single_case import SingleCase
+from routecert.deploy.steps import Acquire, Answer, Decline, Fallback
+from routecert.deploy.verdicts import before_declining
+from routecert.parts import imports_refused
 from routecert.store.weights import hash_weights
 
 if TYPE_CHECKING:
     import pandas
 
 
-class Bundle:
+class Bundle(LivePlan):
     """Models, preprocessing, policy, noise bank and certificate. It runs on the CPU.
 
     A bundle keeps no state between calls, so any number of threads may share one.
@@ -47,35 +41,11 @@ class Bundle:
         assert self.certificate.task is not None
         assert self.certificate.policy is not None
         self.id: str = manifest["bundle_id"]
-        self.task, settings = self.certificate.task, self.certificate.policy.settings
-        self.folder, self.manifest, networks = folder, manifest, manifest["networks"]
-        weights = _certified_weights(folder, self.certificate)
-        self.models: Predictor | None = None
-        parts: list[object] = []
-        self._allows_code = allow_code
+        self.folder, self.manifest, self._allows_code = folder, manifest, allow_code
+        weights, own = _certified_weights(folder, self.certificate), self.certificate
         with self.trusted_code_only():
-            own_weights = policy_weights(self.task, weights.get("policy", {}), networks)
-            if networks and not _reads_plain_values_only(own_weights):
-                from routecert.deploy.networks import load_networks  # this imports torch
-
-                self.models, parts = load_networks(self.task, networks, weights, settings)
-            self.policy = policy_from_json(settings["rule"], own_weights)
-            predictor = self.policy.predictor(self.task, self.models)
-        for name, code in outside_code([self.policy, *parts]).items():
-            if code != self.certificate.provenance.get("code", {}).get(name):
-                raise InputError(
-                    f"The file that defines {name} has changed since it was certified, so the certificate "
-                    "does not cover it. Restore that file, or certify and export again."
-                )
-        if "guard" in settings:
-            guard: Guard | None = Guard.from_json(settings["guard"])
-            always_available = self.task.pattern_of(settings["guard"]["seldom_missing"])
-        else:
-            guard = missing_guard(self.task, self.certificate.provenance, weights.get("reference", {}))
-            always_available = manifest["always_available"]
-        starts = set(map(self.task.parse_pattern, self.certificate.starts))
-        loop = Loop(predictor, self.policy, settings.get("bank", settings)["seed"], guard)
-        self.server = Server(loop, Coverage(starts, always_available, manifest["can_buy"]))
+            task, record = self.certificate.task, self.certificate.policy
+            super().__init__(task, record, own.provenance, own.starts, manifest, weights, folder)
 
     @classmethod
     def load(cls, path: str | Path, *, expected_id: str | None = None, allow_code: bool = False) -> "Bundle":
@@ -104,28 +74,59 @@ class Bundle:
         A source at hand is not read until the policy buys it, because the certificate covers that route only.
 
         Args:
-            sources: By name: an array, a mapping by lead or column, or a `Signal`.
+            sources: By name: an array, a mapping by lead or column, or a `Signal`. Or a text, a path, or a
+                model's answer as `answer` takes it.
             unavailable: Sources that this case lacks, as calibration cases now and then did.
             start: What the case had before any purchase. Needed if calibration had several starts.
             case_id: Needed by a policy that draws on chance, such as `random`.
             outage: Sources that no case can have at present. A case that wants one declines.
         """
-        task = self.task
-        if self.policy.reads_key and case_id is None:
-            raise InputError("This policy takes its chances from the case's id. Pass case_id.")
-        stated = UNSTATED if start is None else task.pattern_of(start)
-        case = LiveCases(
-            case_id=[case_id or ""],
-            at_hand=np.array([task.pattern_of(sources)]),
-            unavailable=np.array([task.pattern_of(unavailable)]),
-            start=np.array([stated]),
-            read=lambda source, _: (as_array(source, sources[source.name])[None], {}),
+        case = SingleCase(
+            self, case_id, start, self.task.pattern_of(unavailable), self.task.pattern_of(outage)
         )
-        return self._step_of(self.server.advance(case, task.pattern_of(outage)))
+        return case.step(sources)
+
+    def answer(
+        self,
+        request: Any,
+        callables: Mapping[str, Callable[[Any], Any]],
+        *,
+        timeout: float | None = None,
+        fallback: str | Callable[[Any], Any] | None = None,
+    ) -> Answer | Decline | Fallback:
+        """Call only what the plan buys. A call that fails or takes too long declines the case.
+
+        Args:
+            request: What each callable gets. It also gives the sources that have none, by name or by column.
+            callables: By source. A model returns its answer, (answer, confidence), or that with its cost.
+            timeout: In seconds, for each call.
+            fallback: A model's name or a callable, whose answer a declined case gets. It is not certified.
+        """
+        return Calling(SingleCase(self), request, callables, timeout, fallback).run()
+
+    async def answer_async(
+        self,
+        request: Any,
+        callables: Mapping[str, Callable[[Any], Any]],
+        *,
+        timeout: float | None = None,
+        fallback: str | Callable[[Any], Any] | None = None,
+    ) -> Answer | Decline | Fallback:
+        """As `answer`. The callables may be async, and what is bought together is called at once."""
+        return await Calling(SingleCase(self), request, callables, timeout, fallback).run_async()
+
+    def route(self, cases: LiveCases, outage: int = 0) -> Progress:
+        """As far as the sources at hand allow."""
+        progress = self.server.advance(cases, outage)
+        return (
+            before_declining(self.certificate, progress, cases, outage)
+            if self.record.decline_only_after
+            else progress
+        )
 
     def predict(
         self,
-        cases: "pandas.DataFrame | Mapping[str, ArrayLike]",
+        cases: "pandas.DataFrame | Mapping[str, ArrayLike] | Any",
         *,
         id_column: str | None = None,
         unit_column: str | None = None,
@@ -146,30 +147,11 @@ class Bundle:
 
         return predict_frame(self, cases, Reading(id_column, unit_column, pending), unavailable)
 
-    def _step_of(self, progress: Progress) -> Acquire | Answer | Decline:
-        task, (start, observed) = self.task, (int(progress.start[0]), int(progress.observed[0]))
-        if to_order := int(progress.to_order[0]):
-            return Acquire(self._names(to_order), paid(task, start, to_order))
-        route = tuple(self._names(group) for group in progress.groups[0].tolist() if group)
-        stop = progress.stops.get(0)
-        cost = 0.0 if stop and stop.cause == UNCOVERED_START else paid(task, start, observed)
-        ending = task.pattern_name(observed), route, cost
-        if stop:
-            return Decline(*ending, stop.reason)
-        probabilities = progress.probabilities[0].tolist()
-        decision = self.certificate.decide(start, observed, probabilities, int(progress.lacked[0]))
-        if decision.prediction is None or decision.entry is None:
-            return Decline(*ending, decision.reason or "")
-        name, confidence = task.labels[decision.prediction], probabilities[decision.prediction]
-        return Answer(*ending, name, confidence, decision.entry, self.certificate.statement)
+    def explain(self, cases: Any, **options: Any) -> "pandas.DataFrame":
+        """A row for each step of each case. It takes what `predict` does."""
+        from routecert.deploy.explain import explain  # this imports pandas
 
-    def _names(self, pattern: int) -> tuple[str, ...]:
-        return tuple(self.task.sources[index].name for index in self.task.members(pattern))
-
-
-def _reads_plain_values_only(policy: Arrays) -> bool:
-    """Whether a policy has models of its own, and they read no embedding."""
-    return "design.widths" in policy and not policy["design.widths"][0].any()
+        return explain(self, cases, **options)
 
 
 def _certified_weights(folder: Path, certificate: Certificate) -> dict[str, Arrays]:
@@ -181,8 +163,10 @@ def _certified_weights(folder: Path, certificate: Certificate) -> dict[str, Arra
         for stage, own in certificate.provenance["models"].items()
     }
     hashes |= {"noise": settings.get("bank", {}).get("hash"), "policy": settings["rule"].get("weights")}
+    sources = enumerate(certificate.task.sources if certificate.task else ())
+    hashes |= {source_part(index): own.format.learnt.weights for index, own in sources if own.format.learnt}
     for part in filter(hashes.get, hashes):
-        path = folder / TENSOR_FILES[part]
+        path = folder / tensor_file(part)
         weights[part] = load(path.read_bytes()) if path.is_file() else {}
         if hash_weights(weights[part]) != hashes[part]:
             raise changed(path)

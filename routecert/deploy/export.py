@@ -14,8 +14,10 @@ from routecert.cases import RoutedCases
 from routecert.certify import Certificate, load_run
 from routecert.certify.records import as_it_stands
 from routecert.certify.tries import Tries
+from routecert.data.raw.pretrained import copy_into
 from routecert.deploy.bundle import Bundle
-from routecert.deploy.manifest import CERTIFICATE, MANIFEST, SEEN, TENSOR_FILES, write_manifest
+from routecert.deploy.live_plan import source_part
+from routecert.deploy.manifest import CERTIFICATE, MANIFEST, SEEN, tensor_file, write_manifest
 from routecert.deploy.sketches import Seen
 from routecert.errors import InputError
 from routecert.networks.noise import NoiseBank
@@ -27,14 +29,20 @@ from routecert.store.migrations import read_config
 from routecert.store.routed import load_weights
 from routecert.store.verification import mismatches
 from routecert.store.weights import weights_bytes
+from routecert.task import Task
 
 _LEAST_PROBABILITY = 0.5
 
 
 def export(
-    run: RunFolder, out: Path, *, allow_training_rows: bool = False, for_this_process: bool = False
+    run: RunFolder,
+    out: Path,
+    *,
+    allow_training_rows: bool = False,
+    with_weights: bool = False,
+    for_this_process: bool = False,
 ) -> str:
-    """Write the folder `out`, whole or not at all, and return the bundle's id."""
+    """Write `out`, whole or not at all, and return its id. `with_weights` adds pretrained models."""
     certificate, family = load_run(run)
     if certificate.cell_rule.is_baseline:
         raise InputError(
@@ -44,10 +52,7 @@ def export(
     if found := mismatches(run, run.certificate):
         raise InputError(f"{run.certificate} fails `verify`: {found[0]}. Run `routecert certify` again.")
     cases = family[certificate.policy_index]
-    settings = cases.policy.settings
-    networks, tensors = _networks(run, certificate.provenance, settings)
-    if weights := settings["rule"].get("weights"):
-        tensors["policy"] = load_weights(run, weights)
+    networks, tensors = stored_parts(run, cases.task, certificate.provenance, cases.policy.settings)
     if not for_this_process:
         _check_importable(certificate.provenance.get("code", {}), networks)
     standing = certificate if for_this_process else as_it_stands(run, certificate)
@@ -66,7 +71,10 @@ def export(
         if run.seen.exists():
             Seen.load(run.seen).save(folder / SEEN)
         for part, held in tensors.items():
-            (folder / TENSOR_FILES[part]).write_bytes(weights_bytes(held))
+            (folder / tensor_file(part)).write_bytes(weights_bytes(held))
+        for learnt in (source.format.learnt for source in cases.task.sources if with_weights):
+            if learnt and learnt.pretrained:
+                copy_into(folder, learnt.pretrained)
         return write_manifest(folder, content)
 
 
@@ -92,10 +100,10 @@ def _check_importable(code: Mapping[str, str | None], networks: Mapping[str, Any
         )
 
 
-def _networks(
-    run: RunFolder, provenance: Mapping[str, Any], settings: Mapping[str, Any]
+def stored_parts(
+    run: RunFolder, task: Task, provenance: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Mapping[str, Any]]]:
-    """What rebuilds the reference and completion models, and their weights with any noise bank."""
+    """What rebuilds the reference and completion models, and the weights of every part."""
     if "models" not in provenance:
         raise InputError(f"{run.root} holds routed cases and no models. Export a run that `fit` made.")
     networks, weights, completion = {}, dict[str, Mapping[str, Any]](), None
@@ -117,6 +125,10 @@ def _networks(
     if completion is not None and (drawn := settings.get("bank")):
         sizes = completion.noise_size, drawn["completions"], drawn["hypotheticals"]
         weights["noise"] = vars(NoiseBank.draw(*sizes, drawn["seed"]))
+    if name := settings["rule"].get("weights"):
+        weights["policy"] = load_weights(run, name)
+    for index, learnt in enumerate(source.format.learnt for source in task.sources):
+        weights |= {source_part(index): load_weights(run, learnt.weights)} if learnt else {}
     return networks, weights
 
 
@@ -157,7 +169,7 @@ def new_bundle(out: Path, *, allow_training_rows: bool) -> Iterator[Path]:
         (folder := Path(scratch) / "bundle").mkdir()
         yield folder
         bundle = Bundle.load(folder, allow_code=True)
-        if not allow_training_rows and (keeper := bundle.server.loop.predictor.keeper_of_rows):
+        if not allow_training_rows and (keeper := bundle.keeper_of_rows):
             raise InputError(
                 f"The {keeper} of this policy stores training rows, so a bundle would give those cases away. "
                 "Use another model, or accept that with allow_training_rows=True (--allow_training_rows)."
@@ -166,9 +178,10 @@ def new_bundle(out: Path, *, allow_training_rows: bool) -> Iterator[Path]:
             folder.replace(out)
         elif _stated_id(out) != bundle.id:
             raise taken(out)
-        for path in folder.glob("*"):
-            if not (out / path.name).is_file() or hash_file(out / path.name) != hash_file(path):
-                path.replace(out / path.name)
+        for path in filter(Path.is_file, list(folder.rglob("*"))):
+            if not (own := out / path.relative_to(folder)).is_file() or hash_file(own) != hash_file(path):
+                own.parent.mkdir(parents=True, exist_ok=True)
+                path.replace(own)
 
 
 def _stated_id(folder: Path) -> str | None:

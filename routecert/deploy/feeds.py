@@ -23,10 +23,15 @@ class OutcomeRow:
     unit: str
 
 
+def outcome_name(certificate: Certificate) -> str:
+    truth = certificate.task and certificate.task.truth
+    return "correct" if truth and truth.kind == "graded" else certificate.options.target
+
+
 def read_outcomes(path: Path, certificate: Certificate, dialect: Dialect) -> list[OutcomeRow]:
     rows: dict[str, OutcomeRow] = {}
     for where, case_id, outcome, unit in _rows(
-        path, ["case_id", certificate.options.target], ["unit"], dialect
+        path, ["case_id", outcome_name(certificate)], ["unit"], dialect
     ):
         if canonical(case_id) in rows:
             raise InputError(f"{where}: the case {case_id!r} comes twice. Keep one row per case.")

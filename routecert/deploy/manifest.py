@@ -10,7 +10,10 @@ from routecert.run_folder import RunFolder
 from routecert.store.files import hash_file, hash_json, read_json, write_json
 
 MANIFEST, CERTIFICATE, SEEN = "manifest.json", "certificate.json", "seen.npz"
-TENSOR_FILES = {part: f"{part}.safetensors" for part in ("reference", "completion", "noise", "policy")}
+
+
+def tensor_file(part: str) -> str:
+    return f"{part}.safetensors"
 
 
 def write_manifest(folder: Path, content: Mapping[str, Any]) -> str:

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from tqdm import tqdm
 
 from routecert.data.files import blocks_of_files, blocks_of_frame
 from routecert.data.live import LiveCases, Reading
 from routecert.deploy.manifest import short_id
 from routecert.deploy.verdicts import Column, Tally, verdict_columns
+from routecert.progress import bar
 from routecert.readers.writing import write_columns
+from routecert.task import Task
 
 if TYPE_CHECKING:
     import pandas
@@ -30,13 +31,15 @@ def predict_files(
     bundle: "Bundle", files: Sequence[Path], out: Path, reading: Reading, outage: Collection[str]
 ) -> Tally:
     """Write one row per case."""
-    tally, header = Tally(), _header(reading)
-    blocks = _verdicts(bundle, blocks_of_files(files, bundle.task, reading, tally.notes), outage, tally)
+    tally, header = Tally(), header_of(bundle.task, reading)
+    blocks = verdicts(
+        bundle, blocks_of_files(files, bundle.task, bundle.reading(reading), tally.notes), outage, tally
+    )
 
     def cells() -> Iterator[list[list[Any]]]:
-        with tqdm(desc="Predicting", unit="case", delay=1, disable=None) as progress:
+        with bar("Predicting", unit="case") as progress:
             for columns in blocks:
-                yield [_cells(columns[name]) for name in header]
+                yield [cells_of(columns[name]) for name in header]
                 progress.update(len(columns["status"]))
 
     write_columns(out, header, cells())
@@ -49,17 +52,16 @@ def predict_frame(
     import pandas
 
     tally = Tally()
-    blocks = list(_verdicts(bundle, blocks_of_frame(given, bundle.task, reading), outage, tally))
+    blocks = list(
+        verdicts(bundle, blocks_of_frame(given, bundle.task, bundle.reading(reading)), outage, tally)
+    )
     for note, count in tally.notes.items():
         warnings.warn(f"{count:,} cases: {note}", stacklevel=3)
     columns: dict[str, Any] = {
-        name: np.concatenate([own[name] for own in blocks] or [np.empty(0)]) for name in _header(reading)
+        name: np.concatenate([own[name] for own in blocks] or [np.empty(0)])
+        for name in header_of(bundle.task, reading)
     }
-    labels = pandas.array(
-        list(bundle.task.labels), dtype=object if isinstance(bundle.task.labels[0], str) else None
-    )
-    positions = pandas.Index(bundle.task.classes).get_indexer(columns["prediction"])
-    columns["prediction"] = labels.take(positions, allow_fill=True)
+    columns["prediction"] = typed_answers(bundle.task, columns["prediction"])
     return pandas.DataFrame(columns, index=given.index if isinstance(given, pandas.DataFrame) else None)
 
 
@@ -71,25 +73,37 @@ def holds_routes(path: Path) -> bool:
         return file.read(100).removeprefix(codecs.BOM_UTF8).startswith(",".join(_COLUMNS[:4]).encode())
 
 
-def _header(reading: Reading) -> tuple[str, ...]:
-    return _COLUMNS + ("unit",) * bool(reading.unit_column)
+def typed_answers(task: Task, texts: Column) -> Any:
+    """In the type that the labels had, and NA where there is none."""
+    import pandas
+
+    if task.truth and task.truth.is_numeric:
+        return pandas.to_numeric(pandas.Series(texts, dtype=object), errors="coerce").astype("Float64").array
+    if task.truth:
+        return np.array([text or None for text in texts.tolist()], dtype=object)
+    labels = pandas.array(list(task.labels), dtype=object if isinstance(task.labels[0], str) else None)
+    return labels.take(pandas.Index(task.classes).get_indexer(texts), allow_fill=True)
 
 
-def _verdicts(
+def header_of(task: Task, reading: Reading) -> tuple[str, ...]:
+    return _COLUMNS + ("answered_by",) * bool(task.calls) + ("unit",) * bool(reading.unit_column)
+
+
+def verdicts(
     bundle: "Bundle", blocks: Iterable[LiveCases], outage: Collection[str], tally: Tally
 ) -> Iterator[dict[str, Column]]:
     declared = bundle.task.pattern_of(outage)
     for cases in blocks:
-        progress = bundle.server.advance(cases, declared)
+        progress = bundle.route(cases, declared)
         if not (cases.at_hand | cases.unavailable).any():
             note = "No source has a value. If some should, check the names of the columns."
             tally.notes[note] += len(cases)
         named = {"case_id": cases.case_id, "bundle": [short_id(bundle.id)] * len(cases), "unit": cases.unit}
         columns = {name: np.array(texts, dtype=object) for name, texts in named.items()}
-        yield columns | verdict_columns(bundle.certificate, progress, tally)
+        yield columns | verdict_columns(bundle.certificate, progress, cases, tally)
 
 
-def _cells(column: Column) -> list[Any]:
+def cells_of(column: Column) -> list[Any]:
     cells = column.astype(object)
     if column.dtype == float:
         cells[np.isnan(column)] = None

@@ -1,6 +1,7 @@
-"""The three things that a bundle can say of a live case."""
+"""What a bundle can say of a live case."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from routecert.certify import PatternEntry
 
@@ -23,6 +24,7 @@ class Outcome:
         cost: What it paid in all.
     """
 
+    is_certified: ClassVar[bool] = False
     pattern: str
     route: tuple[tuple[str, ...], ...]
     cost: float
@@ -33,20 +35,31 @@ class Answer(Outcome):
     """A certified answer.
 
     Attributes:
-        prediction: The class, in the type that the training labels had.
-        confidence: The model's probability for it. The guarantee is the certificate's, not this number.
+        prediction: The class, in the type that the training labels had. Or the number, or a model's answer.
+        confidence: The estimated chance that it is right. Only the certificate is a guarantee.
         certificate: The entry that covers this answer, with its cap, cutoff and evidence.
         statement: The guarantee in words.
+        answered_by: In a cascade, the model whose answer it is.
     """
 
-    prediction: str | bool | int | float
+    is_certified: ClassVar[bool] = True
+    prediction: Any
     confidence: float
     certificate: PatternEntry
     statement: str
+    answered_by: str | None = None
 
 
 @dataclass(frozen=True)
 class Decline(Outcome):
     """No certified answer, and why."""
 
+    reason: str
+
+
+@dataclass(frozen=True)
+class Fallback(Outcome):
+    """An answer with no guarantee, for a case that was declined for this `reason`."""
+
+    prediction: Any
     reason: str

@@ -1,24 +1,9 @@
-"""What the monitor knows of each case, and what it says of each cap and pattern."""
+"""What the monitor says of each cap and pattern."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 _KNOWN_ENOUGH = 0.8  # of the outcomes; with fewer, counting the rest as right could hide a real excess
-
-
-@dataclass(slots=True)
-class SeenCase:
-    """`entry` is empty for a decline, and `outcome` is None until it is known."""
-
-    unit: int
-    pattern: int | None
-    entry: str
-    prediction: int | None
-    outcome: int | None = None
-
-    @property
-    def is_wrong(self) -> bool:
-        return bool(self.entry) and self.outcome not in (None, self.prediction)
 
 
 @dataclass(frozen=True)

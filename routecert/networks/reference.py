@@ -12,6 +12,7 @@ from routecert.errors import InputError
 from routecert.networks.encoders import ENCODERS, default_encoder
 from routecert.networks.encoders.base import Encoder, ReferenceShape
 from routecert.networks.encoders.beat import BeatEncoder
+from routecert.networks.encoders.blend import BlendEncoder
 from routecert.parts import make_module
 from routecert.task import Task
 
@@ -42,7 +43,7 @@ class ReferenceNetwork(nn.Module):
                 )
             given = copy.deepcopy(chosen.get(source.name, default_encoder(form.kind, shape)))
             encoder = make_module(f"reference.encoders.{source.name}", given, Encoder, ENCODERS)
-            if isinstance(encoder, BeatEncoder):
+            if isinstance(encoder, BeatEncoder | BlendEncoder):
                 inputs.sort(key=lambda own: task.with_prerequisites(task.pattern_of([own.name])).bit_count())
             self._inputs[source.name] = [s.name for s in inputs]
             encoder.build(form, shape)

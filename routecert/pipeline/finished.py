@@ -11,13 +11,15 @@ from lightning import Trainer
 from lightning.pytorch.loggers import WandbLogger
 
 from routecert import __version__
+from routecert.acquire.memories import Memories
 from routecert.acquire.options import PolicyOptions
 from routecert.acquire.router import Router, routing_device
 from routecert.acquire.translation import policy_of
 from routecert.arrays import Arrays
 from routecert.certify import Certificate, CertificationOptions, issue_certificate
 from routecert.certify.simulation import simulate_certificate
-from routecert.datamodules.role_data import data_to_route
+from routecert.datamodules.role_data import RoleDataModule, data_to_route
+from routecert.deploy.preview import Preview
 from routecert.deploy.sketches import Seen
 from routecert.networks.noise import NoiseBank
 from routecert.networks.precision import ready_to_route
@@ -55,13 +57,22 @@ class FinishedStages:
         return None not in self._pickles.values()
 
     @contextmanager
-    def router(self, policy: PolicyOptions, device: torch.device) -> Iterator[Router]:
+    def router(
+        self, policy: PolicyOptions, device: torch.device, *, is_preview: bool = False
+    ) -> Iterator[Router]:
         work, guarded = self.work, policy.guard and self._can_be_exported  # only a bundle applies the guard
         with ready_to_route(self.models, device):
             seed = work.settings.stored["seed_everything"]
             models = self._predictor(policy, device) if self.stages else None
             yield Router(
-                work.data, models, policy, device=device, progress=work.progress, guarded=guarded, seed=seed
+                work.data,
+                models,
+                policy,
+                device=device,
+                progress=work.progress,
+                guarded=guarded,
+                seed=seed,
+                memories=Memories(work.run.previewed_models, is_preview=is_preview),
             )
 
     def _predictor(self, policy: PolicyOptions, device: torch.device) -> Predictor:
@@ -79,9 +90,13 @@ class FinishedStages:
         return reference.embedding_size(self.work)
 
     def forecast(self, policy: PolicyOptions, certification: CertificationOptions) -> None:
-        """Write tuning.json, which reads no held-out case."""
-        with self.router(policy, self.work.device) as router:
-            family = router.route(router.tune(certification, [policy]), ["tuning"])
+        """Write the preview and tuning.json, which read no held-out case."""
+        with self.router(policy, self.work.device, is_preview=True) as router:
+            family = router.route(fitted := router.tune(certification, [policy]), ["tuning"])
+            router.memories.save()
+        if fitted[0].policy.weights:
+            store_weights(self.work.run, fitted[0].policy.weights)
+        Preview.of(family[0], self.provenance(policy, certification)).save(self.work.run)
         n_calibration = len(self.work.data.splits.case_ids["calibration"])
         metrics = simulate_certificate(family, certification, n_calibration)
         write_json(self.work.run.root / "tuning.json", metrics)
@@ -100,8 +115,9 @@ class FinishedStages:
         run, certificate = self.work.run, None
         if trainer.is_global_zero:
             keep_splits(run.splits, self.work.data.splits)
+            data = self.work.data
             if self._can_be_exported and not run.seen.exists():
-                Seen.of_data(self.work.data).save(run.seen)
+                Seen.of_data(data.as_served() if isinstance(data, RoleDataModule) else data).save(run.seen)
         with self.router(policy, device := routing_device(trainer.strategy.root_device)) as router:
             key = self._routing_key(policy, certification, data_key, device)
             if not (routed := trainer.strategy.broadcast(find_routed(run, key))):
@@ -115,6 +131,7 @@ class FinishedStages:
             provenance = {**self.provenance(policy, certification), **extra}
             ask_about_routes(run, routed, certification)
             certificate = issue_certificate(run, routed, certification, provenance)
+            run.preview.unlink(missing_ok=True)
             for logger in (logger for logger in trainer.loggers if isinstance(logger, WandbLogger)):
                 with forgiving("start"):
                     log_certificate(logger.experiment, certificate, run, self.work.wandb.checkpoints)
@@ -126,6 +143,8 @@ class FinishedStages:
         trained = {name: work.settings.stage(name) for name in STAGES}
         trained |= {stage.name: stage.finished.record["settings"] for stage in self.stages if stage.finished}
         libraries = {name: version(name) for name in ("torch", "numpy", "scipy")}
+        for weights in work.data.prepared.weights.values() if isinstance(work.data, RoleDataModule) else ():
+            store_weights(work.run, weights)
         provenance = {
             "models": {stage.name: self._stored(stage) for stage in self.stages},
             "data_hash": work.data.splits.data_hash,

@@ -23,7 +23,7 @@ from routecert.pipeline.run import Run
 from routecert.readers.cells import Table
 from routecert.readers.dialect import Dialect
 from routecert.readers.frames import FRAME, Frame
-from routecert.readers.profile import is_mostly_numbers
+from routecert.readers.profile import is_mostly_numbers, raw_kind
 from routecert.run_folder import RunFolder
 from routecert.store.files import atomic_path, hash_json
 from routecert.store.ownership import check_own_folder
@@ -32,10 +32,11 @@ _COLUMN_OPTIONS = ("unit", "time", "case_id", "fold", "categorical", "attributes
 
 
 def fit(
-    frame: pandas.DataFrame | Mapping[Any, ArrayLike],
-    label: Any,
-    sources: Sequence[Mapping[str, Any] | str],
+    frame: pandas.DataFrame | Mapping[Any, ArrayLike] | Any,
+    label: Any = None,
+    sources: Sequence[Mapping[str, Any] | str] = (),
     *,
+    certify: bool = True,
     model: Any = None,
     encoders: Mapping[str, Encoder] | None = None,
     run_dir: str | Path | None = None,
@@ -45,12 +46,14 @@ def fit(
     """Train, plan and certify with the default settings.
 
     The columns that it uses are copied into the run folder, for its owner alone, and nowhere else.
-    Nothing is printed, or sent to W&B.
+    Nothing is sent to W&B, and nothing but progress bars is printed.
 
     Args:
-        frame: A row per case, or arrays by name whose first axis is the case. Text columns are categories.
-        label: The column of the class.
+        frame: A row per case, or arrays by name whose first axis is the case. Text columns are categories,
+            unless they hold free text or the paths of clips or images.
+        label: The column of the class or the number, or its values. A cascade may have none.
         sources: Each with its `name`, `columns`, `cost`, `requires` and `mandatory`, or just a column's name.
+        certify: With False it only plans, and reads no calibration case. `Run.certify` goes on from there.
         model: A scikit-learn classifier, which is cloned for each pattern of the menu. Or a ready
             model, such as a `FrozenEstimator`, which has never seen these cases and is used as it is.
         encoders: Your own, by source name.
@@ -64,6 +67,10 @@ def fit(
             names the option that answers each.
     """
     groups, cases = by_group(options, OwnData), Frame(frame)
+    if pandas.api.types.is_list_like(label) and not (
+        isinstance(label, tuple) and str(label) in cases.columns
+    ):
+        label = cases.add_label(label)
     described = _described(cases, label, sources, groups["data"])
     described.setdefault("cache", False)
     parts: dict[str, Any] = {
@@ -89,7 +96,7 @@ def fit(
     pipeline = pipeline_in(run)
     pipeline.ask()  # before anything is written
     _write_privately(run.data / name, copy)
-    return pipeline.fit()
+    return pipeline.fit(certify=certify)
 
 
 def _described(
@@ -107,15 +114,39 @@ def _described(
     described = {
         name: _as_text(value) if name in _COLUMN_OPTIONS else value for name, value in options.items()
     }
-    described |= {"label": str(label), "sources": list(map(_plain_entry, entries))}
+    described |= {"label": _as_text(label), "sources": (entries := list(map(_plain_entry, entries)))}
     layout = OwnData(**described).layout.spelt_as_in(frame.header)
-    for name in filter(frame.holds_times, layout.inputs):
+    listed, plain = set(layout.categorical), list[str]()
+    for entry in (entry for entry in entries if entry["name"] not in layout.declared):
+        columns = layout.sources[entry["name"]]
+        kinds = {
+            name: None if name in listed else _raw_kind(frame, name, "transform" in entry) for name in columns
+        }
+        if not any(kinds.values()):
+            plain += columns
+        elif len(set(kinds.values())) == 1:
+            entry["kind"] = str(kinds[columns[0]])
+        else:
+            name, kind = next(pair for pair in kinds.items() if pair[1])
+            raise InputError(
+                f"The column {name!r} holds {kind}, unlike others of {entry['name']!r}. "
+                "Give it its own source."
+            )
+    if any(entry.get("kind") in ("audio", "image") for entry in entries):
+        described.setdefault("media_dir", str(Path.cwd()))
+    for name in filter(frame.holds_times, plain):
         raise InputError(
             f"The column {name!r} holds dates or times. Turn it into numbers, such as an age in days."
         )
-    listed = set(layout.categorical)
-    categorical = [name for name in layout.inputs if name in listed or _holds_categories(frame, name)]
+    categorical = [name for name in plain if name in listed or _holds_categories(frame, name)]
     return described | {"categorical": categorical or None}
+
+
+def _raw_kind(frame: Frame, name: str, is_transformed: bool) -> str | None:
+    if frame.is_categorical(name) or not frame.holds_text(name):
+        return None
+    texts = Table.from_arrow(frame.as_arrow([name]), FRAME).strings(name)
+    return raw_kind(texts) or ("text" if is_transformed else None)
 
 
 def _holds_categories(frame: Frame, name: str) -> bool:
@@ -129,7 +160,11 @@ def _holds_categories(frame: Frame, name: str) -> bool:
 
 
 def _plain_entry(entry: dict[str, Any]) -> dict[str, Any]:
-    names = {key: _as_text(entry[key]) for key in ("name", "columns", "requires") if key in entry}
+    names = {
+        key: _as_text(entry[key])
+        for key in ("name", "columns", "requires", "answer", "confidence", "correct")
+        if key in entry
+    }
     return {
         key: value.item() if isinstance(value, np.generic) else value for key, value in entry.items()
     } | names

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from lightning import Trainer
 
-from routecert.acquire.options import POLICY_NAMES, PolicyOptions
+from routecert.acquire.options import PLANNERS, POLICY_NAMES, PolicyOptions
 from routecert.acquire.policies.base import Policy
 from routecert.acquire.translation import across_budgets, options_of
 from routecert.callbacks import CertificationCallback
 from routecert.certify import Certificate, CertificationOptions, Certifier
 from routecert.certify.translation import certification_of
-from routecert.datamodules import DATA_SETS, RoleDataModule
+from routecert.datamodules import DATA_SETS, OwnData, RoleDataModule
 from routecert.errors import InputError
 from routecert.models import CompletionModule, ReferenceModule
 from routecert.parts import make_module, require
@@ -95,7 +95,7 @@ class Pipeline:
             wandb: How to log to W&B. By default nothing is logged.
             model: A scikit-learn classifier, which the planner clones for each pattern of its menu. A
                 model that cannot be fitted, such as a `FrozenEstimator`, stands for `reference`.
-            quiet: Print nothing.
+            quiet: Print nothing but progress bars.
         """
         if isinstance(data, str | dict):
             data = make_module("data", data, RoleDataModule, DATA_SETS)
@@ -109,6 +109,11 @@ class Pipeline:
         if only_predicts(reference) and self.policy.model:
             raise InputError("A ready model predicts for every pattern, so `model` is not fitted. Drop one.")
         self.certification = certification_of(certification)
+        if isinstance(data, OwnData) and (truth := data.layout.truth):
+            if reference is not None and not isinstance(reference, ReferenceModule):
+                raise InputError("A ready model is for classes, and not for a cascade or a number. Drop it.")
+            if truth.kind == "agreement":
+                self.certification = replace(self.certification, target="reference")
         wandb = wandb or WandbOptions(mode="disabled")
         first = ReferenceStage(reference, reference_ckpt)
         self._stages = StageList(first, CompletionStage(completion, completion_ckpt, first))
@@ -139,7 +144,7 @@ class Pipeline:
     def fit(self, *, certify: bool = True) -> Run:
         """Train or resume whichever model is missing, then certify.
 
-        With `certify=False` only the tuning role is routed, for a rough estimate in tuning.json.
+        With `certify=False` it only plans, and previews what other costs would bring.
         """
         with self._working("fit", [self.policy]) as needed:
             if certify:
@@ -168,7 +173,9 @@ class Pipeline:
         from routecert.pipeline.comparison import compare  # this imports matplotlib
 
         if policies is None:
-            ours = (PolicyOptions(name, confidence=self.policy.confidence) for name in POLICY_NAMES)
+            task = self._work.read_data()
+            names = PLANNERS if task.truth or task.calls else POLICY_NAMES
+            ours = (PolicyOptions(name, confidence=self.policy.confidence) for name in names)
             policies = [*(policy.name for policy in ours if self._stages.can_route(policy)), self.policy.name]
         if not policies:
             raise InputError("--policies is empty. Name at least one.")
@@ -197,8 +204,7 @@ class Pipeline:
     def ask(self) -> None:
         """Read the data, and stop with every question about it that the options leave open."""
         if not self._has_asked:
-            self._work.read_data()
-            self.certification.check_classes(self.data.task.classes)
+            self.certification.check_truth(self._work.read_data())
             ask_about_data(self._work, self.certification)
             self._has_asked = True
 
@@ -231,11 +237,12 @@ class Pipeline:
         run_test_callbacks(self._work.trainer(None, [callback], enable_progress_bar=False))
 
     def _check_options(self, policies: Sequence[PolicyOptions]) -> None:
+        task = self.data.outline if isinstance(self.data, RoleDataModule) else self.data.task
         for policy in policies:
-            policy.check(self.data.task)
+            policy.check(task)
             policy.with_model(policy.model)
         roles = list(self.data.splits.case_ids)
-        self.certification.check(self.data.task, n_policies=self.policy.n_policies, roles=roles)
+        self.certification.check(task, n_policies=self.policy.n_policies, roles=roles)
 
     def _check_targets(self) -> None:
         """The certifier would refuse these too, but only after training."""
@@ -249,7 +256,7 @@ class Pipeline:
                 "certificate. Label them, set certification.target to reference, or for your own data set "
                 "data.labelled_only, which covers labelled cases only."
             )
-        if n_incomplete and not self.certification.targets_label:
+        if n_incomplete and not (self.certification.targets_label or self.data.task.truth):
             raise InputError(
                 f"{n_incomplete:,} calibration cases lack some source, so the reference model has no "
                 "decision for them. Set certification.target to label, or data.complete_only, which covers "

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from routecert.cases import RoutedCases
 from routecert.certify import CertificationOptions
-from routecert.certify.rare_classes import about_labels, about_routes
+from routecert.certify.rare_classes import about_routes, about_task
 from routecert.certify.records import kept_certificates
 from routecert.data.questions.asking import refuse_open
 from routecert.datamodules import RoleDataModule
@@ -19,7 +19,7 @@ def ask_about_data(work: Workspace, options: CertificationOptions) -> None:
     cases = work.data.all_cases
     questions = [] if work.is_trained else work.data.questions_about(cases)
     if not _was_certified_under(work.run, options):
-        questions += about_labels(cases.task.classes, cases.label, options)
+        questions += about_task(cases.task, cases.label, options)
     refuse_open(questions)
 
 

@@ -1,6 +1,7 @@
 """The pipeline that a run's config.yaml describes."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from routecert.acquire.options import PolicyOptions
@@ -48,8 +49,9 @@ def reopened(run: RunFolder, changes: Mapping[str, Any], model: Any = None) -> P
 
 
 def _ready(run: RunFolder, stage: Stage) -> Any:
-    """The user's model that the newest certificate read, or None if it read no completion model."""
-    models = read_json(run.certificate)["provenance"]["models"] if run.certificate.exists() else {}
+    """The user's model that the newest plan read, or None if it read no completion model."""
+    newest = next(filter(Path.exists, (run.preview, run.certificate)), None)
+    models = read_json(newest)["provenance"]["models"] if newest else {}
     if "stored" in (own := models.get(stage, {})):
         return unpickled(load_weights(run, own["stored"]), own["ready"])
     if own or stage == "reference":

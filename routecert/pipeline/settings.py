@@ -130,7 +130,7 @@ def _spec_of(part: object) -> dict[str, Any]:
     """The `class_path` and `init_args` of a module. A parser's own account of it beats what it remembers."""
     spec = _spec(type(part), getattr(part, "parsed_spec", None) or {"init_args": init_args(part)[0]})
     arguments = spec["init_args"]
-    for name in filter(arguments.get, ("data_dir", "cache_dir")):
+    for name in filter(arguments.get, ("data_dir", "cache_dir", "media_dir")):
         arguments[name] = str(Path(arguments[name]).expanduser().absolute())
     return spec
 

@@ -32,7 +32,7 @@ class StageList:
             return list(self)
         reference = self.reference
         is_read = (
-            target == "reference"
+            (target == "reference" and not work.data.task.truth)
             or reference.ready is not None
             or reference.has_own_encoders
             or not all(policy_of(policy).has_own_models for policy in policies)

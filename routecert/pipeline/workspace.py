@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from lightning import Callback, LightningDataModule, Trainer
 from lightning.pytorch.utilities import rank_zero_only
-from tqdm import tqdm
 
 from routecert.acquire.router import routing_device
 from routecert.datamodules import OwnData, RoleDataModule
@@ -23,6 +22,7 @@ from routecert.pipeline.devices import check_gpu_is_used, describe_device
 from routecert.pipeline.settings import Settings
 from routecert.pipeline.stopping import stopping_on_sigterm
 from routecert.pipeline.trainers import PLACEMENT, make_trainer
+from routecert.progress import bar, is_watched
 from routecert.protocols import Batch, ReferenceModel, RoleData
 from routecert.run_folder import RunFolder, Stage
 from routecert.splits import Role, SplitRecord, keep_splits, read_splits
@@ -43,7 +43,7 @@ class Workspace:
     wandb: WandbOptions
     logger: ForgivingLogger | None = None
     reference_ckpt: Path | None = None  # another run's model, which this one uses
-    quiet: bool = False  # print nothing
+    quiet: bool = False  # print nothing but progress bars
     on_result: Callable[[], None] | None = None  # called once the work is stored, before W&B finishes
 
     @property
@@ -54,7 +54,7 @@ class Workspace:
     def progress(self) -> bool:
         """Whether to draw bars, which would fill a log."""
         wanted = self.settings.stored["trainer"].get("enable_progress_bar") is not False
-        return wanted and self.is_main and not self.quiet and sys.stdout.isatty() and sys.stderr.isatty()
+        return wanted and self.is_main and is_watched()
 
     @property
     def has_checkpoints(self) -> bool:
@@ -82,6 +82,7 @@ class Workspace:
         return record if not run.config.exists() or self.settings.assigns_roles_as(run.config) else None
 
     def read_data(self) -> Task:
+        """The task, before its sources have learnt anything."""
         if isinstance(self.data, OwnData):
             self.data.use_folder(self.run.data)
         if isinstance(self.data, RoleDataModule):
@@ -91,13 +92,15 @@ class Workspace:
                 self.data.prepare_data()
                 self.data.setup("fit")
         require("a data set", self.data, ("task", "splits", "loader"))
-        return self.data.task
+        return self.data.outline if isinstance(self.data, RoleDataModule) else self.data.task
 
     def data_key(self) -> str | None:
         """Stands for what the loaders do beyond the split record, or is None where that is not known."""
         code = outside_code([self.data])
         has_objects = init_args(self.data)[1] and not hasattr(self.data, "parsed_spec")
-        if has_objects or None in code.values() or not isinstance(self.data, Configured):
+        # A user's rule may read a variable that has changed since.
+        has_rule = isinstance(self.data, OwnData) and self.data.layout.truth and self.data.layout.truth.rule
+        if has_objects or has_rule or None in code.values() or not isinstance(self.data, Configured):
             return None
         return hash_json(self.settings.data(for_training=False) | code)
 
@@ -113,7 +116,7 @@ class Workspace:
             options = {**shared, **(self.trainers[f"{stage}_trainer"] or {})}
         root = self.run.checkpoints(stage) if stage else self.run.root
         own = {"default_root_dir": root, "logger": self.logger or False, "enable_checkpointing": bool(stage)}
-        if not self.progress:
+        if not (self.progress and sys.stdout.isatty()):  # Lightning's bar goes there
             own["enable_progress_bar"] = False
         trainer = make_trainer(options, callbacks, **own | fixed)
         if stage:
@@ -121,8 +124,8 @@ class Workspace:
         return trainer
 
     def batches(self, role: Role, doing: str) -> Iterable[Batch]:
-        batches: Iterable[Batch] = tqdm(
-            self.data.loader(role), f"{doing} {role} cases", delay=1, disable=not self.progress
+        batches: Iterable[Batch] = bar(
+            f"{doing} {role} cases", self.data.loader(role), unit="batch", shown=self.progress
         )
         return batches
 

@@ -6,9 +6,9 @@ from itertools import islice
 
 import numpy as np
 
-from routecert.arrays import Floats, Ints
+from routecert.arrays import Ints
 from routecert.costs import BUDGET_SLACK
-from routecert.planner.cases import PatternModels
+from routecert.planner.cases import PatternModels, Predicted
 from routecert.planner.state_fitting import cluster
 
 MAX_MENU = 6
@@ -27,8 +27,8 @@ class Ranker:
 
     def loss(self, pattern: int) -> float:
         if pattern not in self._losses:
-            probabilities = self._probabilities(pattern)
-            of_target = probabilities[np.arange(len(self.rows)), self.models.cases.target[self.rows]]
+            probabilities, target = self._predicted(pattern)
+            of_target = probabilities[np.arange(len(self.rows)), target]
             self._losses[pattern] = (
                 float(np.nanmean(np.square(probabilities).sum(axis=1) - 2 * of_target)) + 1
             )
@@ -58,7 +58,7 @@ class Ranker:
 
     def branches(self, base: int) -> Iterator[int]:
         """Chains from `base` that each serve one cluster of the less confident cases."""
-        probabilities = np.nan_to_num(self._probabilities(base))
+        probabilities = np.nan_to_num(self._predicted(base).probabilities)
         unsure = np.argsort(probabilities.max(axis=1), kind="stable")[: 2 * len(probabilities) // 3]
         if len(unsure) < _FEWEST_IN_A_BRANCH * _BRANCHES:
             return
@@ -86,7 +86,7 @@ class Ranker:
         cases = self.models.cases
         return cases.start[self.rows] | pattern & cases.available[self.rows]
 
-    def _probabilities(self, pattern: int) -> Floats:
+    def _predicted(self, pattern: int) -> Predicted:
         return self.models.screen(self.rows, self._observed(pattern))
 
     def _fits(self, pattern: int, most: float) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class PlanningCases:
     available: Ints
     is_tuning: Bools
     n_units: int
+    prices: Floats | None = None  # (n, M) where they differ by case
 
     def __len__(self) -> int:
         return len(self.target)
@@ -37,13 +38,20 @@ class PlanningCases:
         return self.start[rows] if pattern == OFF_MENU else np.full(len(rows), pattern)
 
 
+class Predicted(NamedTuple):
+    """Probabilities (rows, C), and what they face. For open answers, that is each answer's own grade."""
+
+    probabilities: Floats
+    target: Ints
+
+
 class PatternModels(Protocol):
-    """Out-of-sample probabilities (rows, C) at any pattern. `observed` holds a pattern for each row."""
+    """Out-of-sample predictions at any pattern. `observed` holds a pattern for each row."""
 
     @property
     def cases(self) -> PlanningCases: ...
 
-    def screen(self, rows: Ints, observed: Ints) -> Floats:
+    def screen(self, rows: Ints, observed: Ints) -> Predicted:
         """From a model that is quick enough to rank hundreds of patterns."""
         ...
 
@@ -55,7 +63,7 @@ class PatternModels(Protocol):
         """Fit whatever `predict` will need at these patterns, side by side."""
         ...
 
-    def predict(self, rows: Ints, pattern: int) -> Floats:
+    def predict(self, rows: Ints, pattern: int) -> Predicted:
         """From the model that would be deployed at this pattern, which may be `OFF_MENU`."""
         ...
 
@@ -73,6 +81,7 @@ class PatternPredictions:
         reachable: (n,) whether it is available, and within the budget.
         paid: (n,) the cost of a case that ends here.
         columns: Gives the cases' own values, which only a pattern with moves needs.
+        overpaid: (n,) what it paid beyond the listed prices, which it could not know beforehand.
     """
 
     observed: Ints
@@ -81,6 +90,7 @@ class PatternPredictions:
     reachable: Bools
     paid: Floats
     columns: Callable[[], tuple[Floats, Bools]]
+    overpaid: Floats | float = 0.0
 
     @cached_property
     def emitted(self) -> Ints:
@@ -117,7 +127,8 @@ class PredictionTable:
     def __init__(self, models: PatternModels, rows: Ints, budget: float | None, *, screening: bool) -> None:
         self.models, self.rows, self.budget, self.screening = models, rows, budget, screening
         cases, self.task = models.cases, models.cases.task
-        self.target, self.label, self.start = cases.target[rows], cases.label[rows], cases.start[rows]
+        self.label, self.start = cases.label[rows], cases.start[rows]
+        self._prices = None if cases.prices is None else cases.prices[rows]
         self._known: dict[int, PatternPredictions] = {}
 
     def __len__(self) -> int:
@@ -127,22 +138,25 @@ class PredictionTable:
         if pattern not in self._known:
             observed = self.models.cases.standing_at(self.rows, pattern)
             if self.screening:
-                probabilities = self.models.screen(self.rows, observed)
+                predicted = self.models.screen(self.rows, observed)
             else:
-                probabilities = self.models.predict(self.rows, pattern)
-            self._known[pattern] = self.at(observed, probabilities)
+                predicted = self.models.predict(self.rows, pattern)
+            self._known[pattern] = self.at(observed, predicted)
         return self._known[pattern]
 
-    def at(self, observed: Ints, probabilities: Floats, among: Bools | bool = True) -> PatternPredictions:
+    def at(self, observed: Ints, predicted: Predicted, among: Bools | bool = True) -> PatternPredictions:
         """The cases at these patterns, which only those `among` them may reach."""
-        task, paid = self.task, paid_for(self.task, self.start, observed)
+        task, listed = self.task, paid_for(self.task, self.start, observed)
+        paid = listed if self._prices is None else paid_for(task, self.start, observed, self._prices)
         reachable = (
             (observed & ~self.models.cases.available[self.rows] == 0) & within(paid, self.budget) & among
         )
         # A case whose model failed declines in service. Here it is a guess, which errs too often to answer.
-        probabilities = np.nan_to_num(probabilities, nan=1 / len(task.classes))
+        probabilities = np.nan_to_num(predicted.probabilities, nan=1 / len(task.classes))
 
         def columns() -> tuple[Floats, Bools]:
             return self.models.columns(self.rows, observed), to_masks(observed, len(task.sources))
 
-        return PatternPredictions(observed, probabilities, self.target, reachable, paid, columns)
+        return PatternPredictions(
+            observed, probabilities, predicted.target, reachable, paid, columns, paid - listed
+        )

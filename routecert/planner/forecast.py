@@ -16,9 +16,11 @@ from routecert.task import Task
 NO_CELL = -1
 N_BINS = 256
 _LOWEST_LOGIT, _HIGHEST_LOGIT = -9.0, 3.0
-# Calibration may be harder than the planning cases. A case that stopped early and then misses its cutoff
-# can no longer buy on, so early exits and caps on misses are planned for this share of their caps.
+# Where roles follow folds or time, calibration may be harder than the planning cases. A case that stopped
+# early and then misses its cutoff can no longer buy on, so early exits and caps on declines are then planned
+# for this share of their caps.
 CAUTION = 0.85
+_SURE_ENOUGH = 0.95
 _STEP = 0.1  # in errors, for a numerical derivative
 
 
@@ -48,20 +50,49 @@ class SimulatedRoutes:
     answers: Bools
     missed: Bools
 
+    def n_answers(self, n_cells: int) -> Floats:
+        return np.bincount(self.cell + 1, self.answers, n_cells + 1)[1:].astype(np.float64)
+
+    def chances(self, by_bin: Floats) -> Floats:
+        """(n,) from a table by cell and bin."""
+        return np.asarray(np.vstack([by_bin, np.zeros(N_BINS)])[self.cell, self.bin])
+
 
 @dataclass(frozen=True)
 class CertificateForecast:
-    """The test that a plan will face."""
+    """The test that a plan will face. A case buys the pattern `before_declining` before it may decline."""
 
     task: Task
     options: CertificationOptions
     n_calibration: int
+    n_evaluation: int = 0
+    before_declining: int = 0
+    caution: float = 1
 
     @property
     def miss_caps(self) -> dict[int, float]:
+        return {self.task.classes.index(name): cap for name, cap in self.options.miss_limits.items()}
+
+    @property
+    def decline_caps(self) -> dict[int, float]:
         return {
-            self.task.classes.index(name): CAUTION * cap for name, cap in self.options.miss_limits.items()
+            self.task.classes.index(name): self.caution * cap
+            for name, cap in self.options.decline_cap.items()
         }
+
+    def declines(self, chance: Floats, label: Ints) -> tuple[Bools, float]:
+        """Which caps on declines are at risk, and the chance that all pass, from each case's chance."""
+        level, scale = (
+            self.options.spendable(self.options.delta) / len(self.decline_caps),
+            self.n_evaluation / len(label),
+        )
+        passes = []
+        for true_class, cap in self.decline_caps.items():
+            declined = 1 - chance[label == true_class]
+            passes.append(
+                _chance_to_pass(np.array(declined.sum() * scale), len(declined) * scale, cap, level, scale)
+            )
+        return np.array(passes) < _SURE_ENOUGH, float(np.prod(passes))
 
     def with_caps_raised(self, factor: float) -> "CertificateForecast":
         def raised(cap: float) -> float:
@@ -69,7 +100,7 @@ class CertificateForecast:
 
         caps: dict[str, Any] = {
             name: {of: raised(cap) for of, cap in getattr(self.options, name).items()}
-            for name in ("class_alpha", "miss_cap")
+            for name in ("class_alpha", "miss_cap", "decline_cap")
         }
         options = replace(self.options, alpha=raised(self.options.alpha), audit_cap=None, **caps)
         return replace(self, options=options)
@@ -91,19 +122,19 @@ class CertificateForecast:
             routed, wrong = (
                 np.bincount(routes.cell + 1, own, len(sizes) + 1)[1:] for own in (None, routes.wrong)
             )
-            weights = need(sizes, wrong / routed.clip(1), routed, cells.caps, options.delta)
+            weights = need(sizes, wrong / routed.clip(1), routed, cells.caps(self.caution), options.delta)
         shares = (weights / max(weights.sum(), 1e-9)).clip(1e-3)
         return (delta - n_caps * miss_level) * shares, miss_level
 
-    def answered(
-        self, routes: SimulatedRoutes, cells: "Cells", levels: Floats, miss_level: float, label: Ints
-    ) -> tuple[float, Floats]:
-        """The expected share of answers, and for each cell the answers that one more error would lose.
+    def answered(self, routes: SimulatedRoutes, cells: "Cells", label: Ints) -> tuple[float, Floats, Floats]:
+        """The expected share of answers, by the normal approximation.
 
-        It sums each case's chance that a cutoff low enough for it passes, by the normal approximation.
+        With it come the answers that one more error would lose each cell, and by cell and bin a case's chance
+        that a cutoff low enough for it passes.
         """
-        n, caps = len(routes.cell), cells.caps[:, None]
+        n, caps = len(routes.cell), cells.caps(self.caution)[:, None]
         scale, slot = self.n_calibration / n, (routes.cell + 1) * N_BINS + routes.bin
+        levels, miss_level = self.levels(routes.n_answers(len(caps)) * scale, routes, cells, label)
         count, wrong = (
             np.bincount(slot, weights, (len(caps) + 1) * N_BINS).reshape(-1, N_BINS)[1:]
             for weights in (None, routes.wrong)
@@ -117,7 +148,7 @@ class CertificateForecast:
             above_floor = _chance_to_pass(misses, members, cap, miss_level, scale)
             reached = np.minimum(reached, np.maximum(above_floor, (cells.classes == true_class)[:, None]))
         now, with_more_errors = (reached * count).sum(axis=2)
-        return float(now.sum()) / n, (now - with_more_errors) * (scale / _STEP)
+        return float(now.sum()) / n, (now - with_more_errors) * (scale / _STEP), reached[0]
 
 
 class Cells:
@@ -128,7 +159,12 @@ class Cells:
         self._rule = cell_rule_of(forecast.options, forecast.task)
         self._listed, self._numbers = self._rule.listed(), dict[tuple[str, str | None], int]()
         self._early: set[int] = set()
-        self.caps, self.classes = np.empty(0), np.empty(0, dtype=np.int64)
+        self._caps, self.classes = np.empty(0), np.empty(0, dtype=np.int64)
+
+    def caps(self, caution: float) -> Floats:
+        caps = self._caps.copy()
+        caps[list(self._early)] *= caution
+        return caps
 
     def by_class(self, start: int, pattern: int, *, is_early: bool = False) -> Ints:
         """(C,) the cell of each emitted class, on one route. From an early exit, cases could buy on."""
@@ -137,9 +173,8 @@ class Cells:
             return np.full(len(classes), NO_CELL)
         own = self._rule.split_by_class([name], classes)
         numbers = [self._numbers.setdefault(cell, len(self._numbers)) for cell in own]
-        self.caps = np.array([self._options.alpha_of(emitted) for _, emitted in self._numbers])
+        self._caps = np.array([self._options.alpha_of(emitted) for _, emitted in self._numbers])
         self._early.update(numbers if is_early else ())
-        self.caps[list(self._early)] *= CAUTION
         self.classes = np.array([classes.index(emitted) if emitted else -1 for _, emitted in self._numbers])
         return np.broadcast_to(numbers, len(classes))
 

@@ -1,12 +1,13 @@
 """A menu of terminal patterns as a graph to solve, and its solution as rules to deploy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from routecert.arrays import Bools, Floats, Ints
+from routecert.costs import cost_of
 from routecert.planner.aims import Aim
 from routecert.planner.cases import PredictionTable
 from routecert.planner.forecast import NO_CELL, Cells, CertificateForecast
@@ -15,6 +16,7 @@ from routecert.planner.regression import ValueRegression
 from routecert.planner.solve import Chooser, Graph, Node, Solution, solve_fixed, solve_plan
 
 _FORCED = 1e6  # a value that no price outweighs
+_FEW = 0.02
 TIE_BREAK = 0.03  # in answers
 
 
@@ -44,6 +46,7 @@ class Plan:
     graph: Graph
     class_cells: Sequence[Ints]
     solution: Solution
+    forecast: CertificateForecast
 
     @property
     def answered(self) -> float:
@@ -52,6 +55,17 @@ class Plan:
     @property
     def cost(self) -> float:
         return self.solution.cost
+
+    @cached_property
+    def chances(self) -> Floats:
+        """(n,) of an answer under the true caps. `answered` ranks plans, and so is more cautious."""
+        routes, graph, forecast = self.solution.routes, self.graph, replace(self.forecast, caution=1)
+        chances = routes.chances(forecast.answered(routes, graph.cells, graph.label)[2])
+        return chances * (forecast.declines(chances, graph.label)[1] if forecast.decline_caps else 1)
+
+    @property
+    def expected(self) -> float:
+        return float(self.chances.mean())
 
     @cached_property
     def rules(self) -> dict[int, Rule]:
@@ -65,17 +79,30 @@ class Plan:
                 moves=patterns[list(node.onward)],
                 value_coefficients=self.solution.parameters[index].astype(np.float32),
                 features=node.at.state[0] if node.onward and self.menu.adaptive else None,
+                decline_price=None if prices.decline is None else prices.decline.astype(np.float32),
             )
         return rules
 
-    def endings(self) -> tuple[Ints, Floats]:
-        """Each planning case's terminal pattern, and the scores (n, C) that cutoffs would apply to."""
+    @property
+    def gives_up_at(self) -> tuple[int, ...]:
+        """The patterns at which cases end, although they could buy on, and hardly any answer is expected."""
+        routes, found = self.solution.routes, set[int]()
+        chances = routes.chances(self.solution.by_bin)
+        for index, node in enumerate(self.graph.nodes):
+            ends = routes.node == index
+            if node.onward and self.menu.adaptive and ends.mean() > _FEW and chances[ends].mean() < _FEW:
+                found |= set(node.at.observed[ends].tolist())
+        return tuple(sorted(found))
+
+    def endings(self) -> tuple[Ints, Floats, Ints]:
+        """Each planning case's terminal pattern, the scores (n, C) that cutoffs apply to, and its target."""
         first = self.graph.nodes[0].at
-        terminal, scores = first.observed.copy(), first.probabilities.copy()
+        terminal, scores, target = first.observed.copy(), first.probabilities.copy(), first.target.copy()
         for index, (node, rule) in enumerate(zip(self.graph.nodes, self.rules.values(), strict=True)):
             rows = self.solution.routes.node == index
             terminal[rows], scores[rows] = node.at.observed[rows], rule.scores(node.at.probabilities[rows])
-        return terminal, scores
+            target[rows] = node.at.target[rows]
+        return terminal, scores, target
 
 
 class MenuSolver:
@@ -95,13 +122,19 @@ class MenuSolver:
             is_early = menu.adaptive and any(here & there == here != there for there in menu.patterns)
             class_cells.append(cells.by_class(self._commonest_start, here, is_early=is_early))
         nodes = [self._node(menu, here, own) for here, own in zip(patterns, class_cells, strict=True)]
+        if needed := forecast.before_declining:
+            available = table.models.cases.available[table.rows]
+            nodes = [
+                replace(node, owed=cost_of(table.task, needed & available & ~node.at.observed))
+                for node in nodes
+            ]
         first = np.zeros(len(table), dtype=np.int64)
         for index, pattern in enumerate(menu.patterns, 1):
             first[table.start == pattern] = index
         graph = Graph(nodes, first, cells, table.label)
-        if menu.adaptive or forecast.miss_caps:
-            return Plan(menu, graph, class_cells, solve_plan(graph, forecast, aim, rounds))
-        return Plan(menu, graph, class_cells, solve_fixed(graph, forecast))
+        if menu.adaptive or forecast.miss_caps or forecast.decline_caps:
+            return Plan(menu, graph, class_cells, solve_plan(graph, forecast, aim, rounds), forecast)
+        return Plan(menu, graph, class_cells, solve_fixed(graph, forecast), forecast)
 
     def _node(self, menu: Menu, here: int, class_cells: Ints) -> Node:
         at = self.table[here]
@@ -112,7 +145,10 @@ class MenuSolver:
         extra_cost = np.array([self.table[there].paid - at.paid for there in moves], dtype=np.float32)
         choose = self._by_value(here, moves, allowed) if menu.adaptive else _largest(moves, allowed)
         onward = [1 + menu.patterns.index(there) for there in moves]
-        return Node(at, class_cells[at.emitted], onward, extra_cost, choose)
+        unforeseen = None
+        if self.table.task.has_prices:
+            unforeseen = np.array([self.table[there].overpaid - at.overpaid for there in moves], np.float32)
+        return Node(at, class_cells[at.emitted], onward, extra_cost, choose, unforeseen)
 
     def _by_value(self, here: int, moves: Sequence[int], allowed: Bools) -> Chooser:
         state, features = self.table[here].state

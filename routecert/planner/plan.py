@@ -19,6 +19,11 @@ def expected_miss_penalty(miss_price: Floats, probabilities: Floats, emitted: In
     return np.asarray(probabilities @ miss_price - own)
 
 
+def with_declines_spared(gain: Floats, decline_price: Floats, probabilities: Floats) -> Floats:
+    """An answer that can be certified also earns what declining its case is expected to cost."""
+    return np.asarray(gain + (gain > 0) * (probabilities @ decline_price))
+
+
 def score_under_miss_caps(gain: Floats, penalty: Floats) -> Floats:
     """A confidence that reaches 0.75 wherever an answer is just worth its penalty.
 
@@ -57,6 +62,7 @@ class Rule:
         moves: (k,) the patterns that a case may buy on to.
         value_coefficients: (F, k) from the state's features to the value of each move, net of later costs.
         features: None where there is no move.
+        decline_price: (C,) what declining a case costs, by its true class, where that is capped.
     """
 
     error_line: Floats
@@ -66,26 +72,35 @@ class Rule:
     moves: Ints
     value_coefficients: Floats
     features: StateFeatures | None
+    decline_price: Floats | None = None
 
-    def value_of_stopping(self, probabilities: Floats) -> Floats:
-        """Return max(value of answering, 0) for each case."""
+    def value_of_stopping(self, probabilities: Floats, of_declining: Floats | float = 0) -> Floats:
+        """The better of answering and declining, for each case."""
         emitted = probabilities.argmax(axis=1)
-        return np.asarray(self.gain[emitted] - self._expected_penalty(probabilities, emitted)).clip(0)
+        of_answering = self._gain(probabilities, emitted) - self._expected_penalty(probabilities, emitted)
+        return np.asarray(np.maximum(of_answering, of_declining))
 
     def scores(self, probabilities: Floats) -> Floats:
-        """What the certificate's cutoffs apply to: the probabilities, unless misses are capped."""
-        if not self.miss_price.any():
+        """What the certificate's cutoffs apply to: the probabilities, unless there are caps by true class."""
+        if not self.miss_price.any() and self.decline_price is None:
             return probabilities
         emitted = probabilities.argmax(axis=1)
-        score = score_under_miss_caps(self.gain[emitted], self._expected_penalty(probabilities, emitted))
+        score = score_under_miss_caps(
+            self._gain(probabilities, emitted), self._expected_penalty(probabilities, emitted)
+        )
         return with_confidence(probabilities, emitted, score)
+
+    def _gain(self, probabilities: Floats, emitted: Ints) -> Floats:
+        if self.decline_price is None:
+            return self.gain[emitted]
+        return with_declines_spared(self.gain[emitted], self.decline_price, probabilities)
 
     def _expected_penalty(self, probabilities: Floats, emitted: Ints) -> Floats:
         for_errors = self.error_price[emitted] * chance_of_error(self.error_line, probabilities)
         return np.asarray(for_errors + expected_miss_penalty(self.miss_price, probabilities, emitted))
 
     def to_arrays(self) -> Arrays:
-        own = {name: array for name, array in vars(self).items() if name != "features"}
+        own = {name: array for name, array in vars(self).items() if name != "features" and array is not None}
         return own | (nested(features=vars(self.features)) if self.features else {})
 
     @classmethod

@@ -1,7 +1,7 @@
 """Choosing a menu: a search with the screening model, then the deployed models for the few menus left."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -20,11 +20,21 @@ SCREENING_ROUNDS, FINAL_ROUNDS = 12, 24
 FIXED_FINALISTS = 4  # subsets that get models of their own, as screening misranks close rivals
 SHORTLIST = 8  # menus whose patterns stay candidates as a menu grows
 GIVING_UP = (False, True)  # whether a menu's first pattern only declines
+WIDE = 200  # columns, among which the quick screening model can miss the few that matter
 WORTH_THE_WAIT = 0.9  # of the quick screening model's loss, for the slower one
 
 
 class Search:
-    def __init__(self, models: PatternModels, forecast: CertificateForecast, budget: float | None) -> None:
+    """It tells `progress` how many more menus it has solved."""
+
+    def __init__(
+        self,
+        models: PatternModels,
+        forecast: CertificateForecast,
+        budget: float | None,
+        progress: Callable[[int], object] = int,
+    ) -> None:
+        self._progress = progress
         self.models, self.forecast, self.budget, self.task = models, forecast, budget, forecast.task
         self.full_cost = self.task.full_cost or 1.0
         rows = np.random.default_rng(0).permutation(len(models.cases))
@@ -32,6 +42,7 @@ class Search:
         self.screening = MenuSolver(PredictionTable(models, rows[:SCREENED_CASES], budget, screening=True))
         self.ranker = self._quick_ranker = Ranker(models, rows)
         self._screening_forecast = forecast
+        self.finalists: list[Plan] = []  # of the latest run
 
     def run(self, max_cost: float | None, min_answered: float | None, *, adaptive: bool) -> Plan:
         if max_cost is not None:
@@ -51,19 +62,28 @@ class Search:
         return [self.task.mandatory_pattern, *self._quick_ranker.forward(self.task.mandatory_pattern)]
 
     def fixed(self, pattern: int) -> Menu:
-        return Menu(self.ranker.parts(pattern), adaptive=False)
+        return Menu(self.ranker.parts(pattern | self.forecast.before_declining), adaptive=False)
 
     def screened(self, menus: Iterable[Menu], aim: Aim) -> list[Plan]:
         """By the screening model, the best first."""
         solve, forecast = self.screening.solve, self._screening_forecast
-        return _best_first(
-            [solve(menu, forecast, aim, SCREENING_ROUNDS) for menu in dict.fromkeys(menus)], aim
-        )
+        menus = dict.fromkeys(map(self._using_what_declines_buy, menus))
+        plans = [solve(menu, forecast, aim, SCREENING_ROUNDS) for menu in menus]
+        self._progress(len(plans))
+        return _best_first(plans, aim)
 
-    def _judged(self, menus: Sequence[Menu], aim: Aim) -> list[Plan]:
+    def _using_what_declines_buy(self, menu: Menu) -> Menu:
+        """A case that must buy a source before it declines should get the chance of an answer from it."""
+        needed = self.forecast.before_declining
+        if not needed or not menu.adaptive or any(pattern & needed == needed for pattern in menu.patterns):
+            return menu
+        return menu.plus(max(menu.patterns, default=0) | needed)
+
+    def judged(self, menus: Sequence[Menu], aim: Aim) -> list[Plan]:
         """By the models that would be deployed, the best first."""
         self.models.prepare([pattern for menu in menus for pattern in menu.patterns])
         plans = [self.final.solve(menu, self.forecast, aim, FINAL_ROUNDS) for menu in dict.fromkeys(menus)]
+        self._progress(len(plans))
         return _best_first(plans, aim)
 
     def _most_answers(self, adaptive: bool) -> tuple[float, Plan]:
@@ -75,11 +95,14 @@ class Search:
         if adaptive and not self.screening.table[self.task.full_pattern].reachable.all():
             screened += self._grow(subsets, screened[0], freely)[-1:]
         menus = [*(plan.menu for plan in screened), self.fixed(min(subsets, key=self.ranker.loss))]
-        return max(plan.answered for plan in screened), self._judged(menus, freely)[0]
+        best = self.judged(menus, freely)[0]
+        if best.answered < 1 - 4 * NEARLY:  # screening may have missed what a source is worth
+            best = self.judged([best.menu, self.fixed(max(subsets, key=int.bit_count))], freely)[0]
+        return max(plan.answered for plan in screened), best
 
     def _choose(self, aim: Aim, screening_aim: Aim, adaptive: bool, given: list[Menu]) -> Plan:
         subsets = self._subsets(screening_aim)
-        (first,) = self._judged([self.screened(map(self.fixed, subsets), screening_aim)[0].menu], aim)
+        (first,) = self.judged([self.screened(map(self.fixed, subsets), screening_aim)[0].menu], aim)
         # Where the subset answers all, its errors say nothing of the cheaper patterns that the aim is after.
         if isinstance(aim, MostAnswers) or first.answered < 1 - 4 * NEARLY:
             self._raise_screening_caps(max(first.menu.patterns), first.answered)
@@ -87,13 +110,16 @@ class Search:
         menus = [*given, first.menu, *(plan.menu for plan in fixed)]
         if adaptive:
             menus += [plan.menu for plan in self._grow(subsets, fixed[0], screening_aim)]
-        return self._judged(menus, aim)[0]
+        self.finalists = self.judged(menus, aim)
+        return self.finalists[0]
 
     def _subsets(self, aim: Aim) -> list[int]:
         """The best subsets within the aim, and chains and branches from the very best."""
         task, cell_rule = self.task, cell_rule_of(self.forecast.options, self.task)
         listed = [task.parse_pattern(name) for name in cell_rule.listed()] if cell_rule.is_pattern else []
         if found := listed or self.ranker.every_pattern():
+            if sum(source.format.shape[0] for source in task.sources) > WIDE:
+                self._screen_slowly_if_better(max(found))
             return [pattern for pattern in found if task.with_prerequisites(pattern) == pattern] or self.chain
         seeds = [*self.chain, *self._quick_ranker.backward(task.full_pattern)]
         if isinstance(aim, MostAnswers):
@@ -109,7 +135,8 @@ class Search:
         bases = [base for base in (best, *below[:2]) if base]
         branches = [pattern for base in bases for pattern in quick.branches(base)]
         rivals = others[: 2 * FIXED_FINALISTS]
-        return list(dict.fromkeys([best, *rivals, *_thinned(below), *_thinned(above), *branches]))
+        found = [best, *rivals, *_thinned(below), *_thinned(above), *branches]
+        return list(dict.fromkeys([*found, *(own | self.forecast.before_declining for own in found)]))
 
     def _screen_slowly_if_better(self, pattern: int) -> bool:
         """Change to the slower screening model where it is far more accurate at this pattern."""

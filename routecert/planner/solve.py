@@ -15,7 +15,7 @@ from routecert.arrays import Bools, Floats, Ints
 from routecert.planner.aims import Aim
 from routecert.planner.cases import PatternPredictions
 from routecert.planner.forecast import Cells, CertificateForecast, SimulatedRoutes, allowed_rate, to_bins
-from routecert.planner.plan import expected_miss_penalty
+from routecert.planner.plan import expected_miss_penalty, with_declines_spared
 
 MISS_MARGIN = 0.4  # in standard errors, beyond the test's own
 
@@ -32,6 +32,8 @@ class Node:
         cell: (n,) the cell of a case that ends here.
         onward: The index of each move's node.
         extra_cost: (moves, n) what each move adds.
+        unforeseen: (moves, n) its part beyond the listed prices, which a choice may foresee but not read.
+        owed: (n,) what a case must still pay if it declines here.
     """
 
     at: PatternPredictions
@@ -39,16 +41,19 @@ class Node:
     onward: Sequence[int] = ()
     extra_cost: Floats | None = None
     choose: Chooser | None = None
+    unforeseen: Floats | None = None
+    owed: Floats | None = None
 
 
 @dataclass(frozen=True)
 class Prices:
-    """In answers. `gain` and `error` go by cell, with a last entry for `NO_CELL`. `miss` goes by class."""
+    """In answers. `gain` and `error` go by cell, with a last entry for `NO_CELL`. The rest go by class."""
 
     gain: Floats
     error: Floats
     miss: Floats
     cost: float
+    decline: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Solution:
     routes: SimulatedRoutes
     answered: float
     cost: float
+    by_bin: Floats  # the chance of an answer, for `SimulatedRoutes.chances`
 
 
 @dataclass(frozen=True)
@@ -81,22 +87,35 @@ class Graph:
             gain[index], penalty[index] = prices.gain[node.cell], prices.error[node.cell] * node.at.error
             if capped:
                 penalty[index] += expected_miss_penalty(prices.miss, node.at.probabilities, node.at.emitted)
-            value[index], end[index] = np.maximum(gain[index] - penalty[index], 0), index
+            if prices.decline is not None:
+                gain[index] = with_declines_spared(gain[index], prices.decline, node.at.probabilities)
+            declining = 0 if node.owed is None else -prices.cost * node.owed
+            value[index], end[index] = np.maximum(gain[index] - penalty[index], declining), index
             if node.choose and node.extra_cost is not None:
                 onward, charges = list(node.onward), prices.cost * node.extra_cost
-                choice, parameters[index] = node.choose(value[index], value[onward], charges)
+                worth = value[onward]
+                if node.unforeseen is not None:
+                    worth, charges = (
+                        worth - prices.cost * node.unforeseen,
+                        charges - prices.cost * node.unforeseen,
+                    )
+                choice, parameters[index] = node.choose(value[index], worth, charges)
                 # The value that a move really brings, since the best of several predictions is too high.
                 picked = choice * n + self._rows
-                value[index] = np.vstack([value[index], value[onward] - charges]).take(picked)
+                value[index] = np.vstack([value[index], worth - charges]).take(picked)
                 end[index] = end[[index, *onward]].take(picked)
         last = end.take(self.first * n + self._rows)
         picked = last * n + self._rows
         cell, bins, paid, emitted, wrong = (column.take(picked) for column in self._columns)
-        earned, owed = gain.take(picked), penalty.take(picked)
-        if capped:
-            bins = to_bins(np.log((owed / earned.clip(1e-6)).clip(1e-9)))
+        earned, risked = gain.take(picked), penalty.take(picked)
+        if capped or prices.decline is not None:
+            bins = to_bins(np.log((risked / earned.clip(1e-6)).clip(1e-9)))
         missed = np.array([(self.label == c) & (emitted != c) for c in capped], dtype=np.bool_)
-        return parameters, SimulatedRoutes(last, cell, bins, paid, wrong, earned > owed, missed)
+        return parameters, SimulatedRoutes(last, cell, bins, paid, wrong, earned > risked, missed)
+
+    def owed(self, last: Ints) -> Floats | None:
+        owed = [node.owed for node in self.nodes if node.owed is not None]
+        return np.stack(owed)[last, self._rows] if owed else None
 
     @cached_property
     def _rows(self) -> Ints:
@@ -130,10 +149,11 @@ class _Multipliers:
 
 def solve_plan(graph: Graph, forecast: CertificateForecast, aim: Aim, rounds: int) -> Solution:
     """Move all prices for some rounds, and then bisect the price of cost alone to meet the aim closely."""
-    caps, capped = graph.cells.caps, list(forecast.miss_caps)
+    caps, capped = graph.cells.caps(forecast.caution), list(forecast.miss_caps)
     scale = forecast.n_calibration / len(graph.first)
     errors, misses = _Multipliers(0.5 / caps, 0.3, 300), _Multipliers(np.full(len(capped), 4.0), 0.01, 300)
     costs = _Multipliers(np.array([0.5 / aim.full_cost]), 0.005 / aim.full_cost, 1e3 / aim.full_cost)
+    declines = _Multipliers(np.ones(len(forecast.decline_caps)), 0.01, 300)
     sizes = np.full(len(caps), forecast.n_calibration / max(len(caps), 1))
     levels, tried = np.full(len(caps), forecast.options.delta / max(len(caps), 1)), []
     for _ in range(rounds):
@@ -142,6 +162,11 @@ def solve_plan(graph: Graph, forecast: CertificateForecast, aim: Aim, rounds: in
         gain, miss = 1 + errors.values * (aimed + caps) / 2, np.zeros(len(forecast.task.classes))
         miss[capped] = misses.values
         prices = Prices(np.append(gain, 0), np.append(errors.values, 1), miss, float(costs.values[0]))
+        if forecast.decline_caps:
+            prices = replace(
+                prices,
+                decline=np.bincount(list(forecast.decline_caps), declines.values, len(miss)).astype(float),
+            )
         solution, count, lost = _evaluate(graph, forecast, prices)
         tried.append(solution)
         routes, sizes = solution.routes, (sizes + count * scale) / 2
@@ -150,13 +175,15 @@ def solve_plan(graph: Graph, forecast: CertificateForecast, aim: Aim, rounds: in
         # An error also costs the answers that the test is expected to lose by it.
         errors.adjust(((wrong > aimed * count) | (errors.values < lost)) & (count > 0))
         misses.adjust(_misses_exceeded(routes, graph.label, forecast, miss_level))
+        if forecast.decline_caps:
+            declines.adjust(forecast.declines(routes.chances(solution.by_bin), graph.label)[0])
         costs.adjust(np.array([aim.should_save(solution.answered, solution.cost)]))
     return _meet_aim(graph, forecast, aim, prices, tried, rounds // 3)
 
 
 def solve_fixed(graph: Graph, forecast: CertificateForecast) -> Solution:
     """Where every move is forced and no misses are capped, the prices change nothing."""
-    caps = np.append(graph.cells.caps, 1)
+    caps = np.append(graph.cells.caps(forecast.caution), 1)
     gain = np.append(np.ones(len(caps) - 1), 0)
     return _evaluate(graph, forecast, Prices(gain, 0.3 / caps, np.zeros(len(forecast.task.classes)), 0.0))[0]
 
@@ -175,12 +202,13 @@ def _meet_aim(
 def _evaluate(graph: Graph, forecast: CertificateForecast, prices: Prices) -> tuple[Solution, Floats, Floats]:
     """The solution at these prices, and for each cell its answers and those that one more error loses."""
     parameters, routes = graph.follow(prices, list(forecast.miss_caps))
-    count = np.bincount(routes.cell + 1, routes.answers, len(prices.gain))[1:].astype(np.float64)
-    levels = forecast.levels(
-        count * forecast.n_calibration / len(graph.first), routes, graph.cells, graph.label
-    )
-    answered, lost = forecast.answered(routes, graph.cells, *levels, graph.label)
-    return Solution(prices, parameters, routes, answered, float(routes.paid.mean())), count, lost
+    answered, lost, by_bin = forecast.answered(routes, graph.cells, graph.label)
+    cost = float(routes.paid.mean())
+    if (owed := graph.owed(routes.node)) is not None:
+        cost += float((owed * (1 - routes.chances(by_bin))).mean())
+    if forecast.decline_caps:  # a plan that will fail keeps a trace of its answers, to rank it by
+        answered *= max(forecast.declines(routes.chances(by_bin), graph.label)[1], 0.02)
+    return Solution(prices, parameters, routes, answered, cost, by_bin), routes.n_answers(len(lost)), lost
 
 
 def _misses_exceeded(

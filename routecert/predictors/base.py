@@ -65,6 +65,10 @@ class Predictor(ABC):
     def probabilities(self, features: Floats, observed: Ints) -> Floats:
         """(n, C) for cases with the patterns `observed`. NaN where the model fails."""
 
+    def answers(self, features: Floats, observed: Ints) -> tuple[Floats, Floats]:
+        """The probabilities, and (n,) the answered number or the position of the answering model, if any."""
+        return self.probabilities(features, observed), np.full(len(observed), np.nan)
+
     @property
     def keeper_of_rows(self) -> str | None:
         """The name of a user's model within it that holds training rows, which a bundle would carry."""

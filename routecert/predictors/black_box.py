@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from routecert.arrays import Floats, Ints, rows_by_value
+from routecert.data.columns import as_columns
 from routecert.errors import InputError
+from routecert.estimators.contents import keeper_of_rows
 from routecert.predictors.base import Predictor
-from routecert.predictors.estimator_parts import keeper_of_rows
-from routecert.task import Source, Task
+from routecert.task import Task
 
 
 def only_predicts(model: object) -> bool:
@@ -61,7 +62,7 @@ class BlackBox(Predictor):
 
         columns: dict[str, Any] = {}
         for source in self.task.sources:
-            columns |= _columns(source, sources.get(source.name), n)
+            columns |= as_columns(source, sources.get(source.name), n)
         frame = pandas.DataFrame(columns)
         wanted = list(getattr(self.model, "feature_names_in_", frame.columns))
         return self.model.predict_proba(frame[wanted] if set(wanted) <= set(frame.columns) else frame)
@@ -76,18 +77,3 @@ class BlackBox(Predictor):
         if (probabilities < 0).any() or (abs(probabilities.sum(axis=1) - 1) > 1e-3).any():
             raise InputError(f"{self._name} gave scores that are no probabilities. Apply a softmax to them.")
         return probabilities.astype(np.float32)
-
-
-def _columns(source: Source, values: Floats | None, n: int) -> dict[str, Any]:
-    """Numbers as they were measured, and categories by name."""
-    form, width = source.format, math.prod(source.format.shape)
-    numbers = np.full((n, width), np.nan) if values is None else values.reshape(n, width).astype(np.float64)
-    names = form.channels if len(form.channels) == width else [f"{source.name}[{i}]" for i in range(width)]
-    if width == 1 and not form.channels:
-        names = [source.name]
-    columns: dict[str, Any] = dict(zip(names, numbers.T, strict=True))
-    columns |= {name: columns[name] + offset for name, offset in form.offsets.items()}
-    for name, categories in form.categories.items():
-        codes = np.nan_to_num(columns[name], nan=-1).astype(np.int64)
-        columns[name] = np.array([*categories, None], dtype=object)[codes]
-    return columns

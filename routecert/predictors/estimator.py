@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from routecert.arrays import Arrays, Floats
 from routecert.errors import InputError
-from routecert.parts import check_may_import
-from routecert.predictors.estimator_parts import TRUSTED, drop_search_settings
-from routecert.predictors.estimator_spec import build
+from routecert.estimators.contents import drop_search_settings, loaded
+from routecert.estimators.spec import build, seeded
 from routecert.predictors.specialists.folds import HELD_OUT, Folds
 
 _VERSIONS = "Install the versions that the certificate lists under `libraries`, or certify again."
@@ -29,23 +28,17 @@ class Estimator:
     @classmethod
     def fitted(cls, spec: Mapping[str, Any], names: Sequence[str], cases: Folds, seed: int) -> Self:
         model, (classes, target) = build(spec), np.unique(cases.target, return_inverse=True)
-        unseeded = [k for k, v in model.get_params().items() if k.endswith("random_state") and v is None]
-        own = cls(model.set_params(**dict.fromkeys(unseeded, seed)), names, classes.tolist(), cases.n_classes)
+        own = cls(seeded(model, seed), names, classes.tolist(), cases.n_classes)
         own._call(lambda frame: model.fit(frame, target), cases.columns)
         return own
 
     @classmethod
     def from_arrays(cls, stored: Mapping[str, NDArray[Any]]) -> Self:
-        from skops import io
-
-        content = stored["estimator"].tobytes()
-        types = io.get_untrusted_types(data=content)
-        for name in sorted(set(types) - TRUSTED):
-            check_may_import(name)
         try:
-            with warnings.catch_warnings(action="ignore"):  # of versions: the probes show whether they matter
-                own = cls(**io.loads(content, trusted=types))
-                is_same = np.allclose(own.probabilities(stored["probe"]), stored["probed"], atol=_DRIFT)
+            own = cls(**loaded(stored["estimator"]))
+            is_same = np.allclose(own.probabilities(stored["probe"]), stored["probed"], atol=_DRIFT)
+        except InputError:
+            raise
         except Exception as error:  # another version may fail in any way
             raise InputError(
                 f"The stored estimator does not work here ({error!r:.200}). {_VERSIONS}"

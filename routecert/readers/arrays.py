@@ -48,6 +48,11 @@ class ArrayBlock:
         texts = (v.decode("utf-8", "replace") if isinstance(v, bytes) else v for v in values.ravel().tolist())
         return ["" if text != text else str(text).strip() for text in texts]
 
+    def cells_of(self, name: str) -> list[Any]:
+        """Each case's path, or its array."""
+        values = self._read(name)
+        return list(values) if values.dtype.kind in "biuf" and values.ndim > 1 else self.strings(name)
+
     def is_typed_text(self, name: str) -> bool:
         return self[:1]._read(name).dtype.kind in "OSU"
 
@@ -139,10 +144,46 @@ def open_arrays(path: Path) -> Iterator[Mapping[str, Any]]:
         names: list[str] = []
         file.visit(names.append)
         arrays = {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
-        lengths = {array.shape[:1] for array in arrays.values()}
-        if is_matlab and (len(lengths) > 1 or lengths == {(1,)}):
-            arrays = {name: _Transposed(array) for name, array in arrays.items()}
-        yield arrays
+        yield _new_matlab(file, arrays) if is_matlab else arrays
+
+
+def _new_matlab(file: "h5py.File", stored: Mapping[str, Any]) -> dict[str, Any]:
+    arrays = {name: array for name, array in stored.items() if not name.startswith("#")}
+    lengths = {array.shape[:1] for array in arrays.values()}
+    if (
+        len(lengths) == 1
+        and lengths != {(1,)}
+        and not any("MATLAB_class" in a.attrs for a in arrays.values())
+    ):
+        return arrays  # plain HDF5 under MATLAB's suffix
+
+    def text_at(reference: Any) -> str:
+        cell = file[reference]
+        if cell.attrs.get("MATLAB_empty"):
+            return ""
+        is_text = cell.attrs.get("MATLAB_class") == b"char"
+        return "".join(map(chr, cell[()].ravel())) if is_text else _cell_text(cell[()])
+
+    return _rows_as_cases(
+        {
+            name: np.vectorize(text_at, [str])(array[()].T) if array.dtype == object else _Transposed(array)
+            for name, array in arrays.items()
+        }
+    )
+
+
+def _cell_text(cell: Any) -> str:
+    return " ".join(map(str, np.ravel(cell).tolist()))
+
+
+def _rows_as_cases(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """MATLAB has no arrays of one axis, so a value per case may come as a row."""
+    lengths = {len(array) for array in arrays.values()}
+    rows = {name for name, own in arrays.items() if len(own.shape) == 2 and len(own) == 1}
+    is_row = {
+        name: name in rows and (own.shape[1] in lengths or lengths == {1}) for name, own in arrays.items()
+    }
+    return {name: array[:1][0] if is_row[name] else array for name, array in arrays.items()}
 
 
 def _old_matlab(path: Path) -> dict[str, Any]:
@@ -153,12 +194,10 @@ def _old_matlab(path: Path) -> dict[str, Any]:
         arrays = {name: array for name, array in loadmat(path).items() if isinstance(array, np.ndarray)}
     except Exception as error:  # scipy has no one type for a damaged file
         raise InputError(f"{path} is truncated or is no MATLAB file ({error}). Save it again.") from None
-    # MATLAB has no arrays of one axis, so a value per case may come as a row.
-    lengths = {len(array) for array in arrays.values()}
-    is_row = {
-        name: array.shape == (1, array.size) and array.size in lengths for name, array in arrays.items()
-    }
-    return {name: array[0] if is_row[name] else array for name, array in arrays.items()}
+    as_text = np.vectorize(_cell_text, [str])
+    return _rows_as_cases(
+        {name: as_text(own) if own.dtype == object else own for name, own in arrays.items()}
+    )
 
 
 def load_array(path: Path, arrays: Mapping[str, Any], name: str) -> Any:

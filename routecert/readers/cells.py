@@ -15,6 +15,7 @@ from routecert.errors import InputError
 from routecert.readers.arrow import EMPTY_TEXT, to_floats
 from routecert.readers.dialect import Dialect
 from routecert.readers.header import Header
+from routecert.readers.names import FLAGS, as_flag
 from routecert.readers.numbers import DecimalMarks, DoubtfulMarkError, parse_numbers
 from routecert.readers.writing import FORMULA_START
 
@@ -23,10 +24,6 @@ NUMBER_OR_TEXT = pa.struct({"number": pa.float64(), "text": pa.string()})
 _PIECE_CELLS, _FEWEST_PIECE_ROWS = 1 << 21, 256
 _SHOWN_LETTERS = 60  # of a bad cell, in a message
 _FOOTER = re.compile(r"```|((grand|sub) ?)?totals?:?", re.IGNORECASE)
-_FLAGS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), False),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +77,13 @@ class Table:
         trimmed = pc.utf8_trim_whitespace(_as_strings(self._column(self._position(name))))
         return list(pc.replace_substring_regex(trimmed, f"^'({FORMULA_START})", r"\1").to_pylist())
 
+    def cells_of(self, name: str) -> list[Any]:
+        """Each case's path, the bytes of its file, or its list of numbers."""
+        column = self._column(self._position(name))
+        if pa.types.is_struct(column.type) and "bytes" in column.type.names:  # as Hugging Face saves files
+            return [cell and (cell["bytes"] or cell.get("path")) for cell in column.to_pylist()]
+        return list(column.to_pylist()) if _holds_objects(column.type) else self.strings(name)
+
     def is_typed_text(self, name: str) -> bool:
         """Whether a column is text where it could have been numbers: in Parquet or a frame."""
         kind = self._column(self._position(name)).type
@@ -100,6 +104,11 @@ class Table:
 
     def numbers_or_faults(self, name: str) -> tuple[NDArray[np.float64], dict[int, str]]:
         """The numbers, with NaN for a missing or a bad cell, and what is wrong with each bad one."""
+        if _holds_objects(self._column(self._position(name)).type, of_bytes=False):
+            raise InputError(
+                f"The column {name!r} holds lists. Give it as an array, in a mapping by name, or give its "
+                "source the `kind` audio or image."
+            )
         try:
             values = self._numbers(self._position(name))
         except DoubtfulMarkError as doubt:
@@ -115,12 +124,9 @@ class Table:
 
     def flags(self, name: str) -> NDArray[np.bool_]:
         cells = self.strings(name)
-        flags = [_FLAGS.get(cell.lower()) for cell in cells]
-        if None in flags:
-            row = flags.index(None)
-            raise InputError(
-                f"{self.where(row)}: {name} is {cells[row]!r}. Write 1 or 0, true or false, or yes or no."
-            )
+        flags = [FLAGS.get(cell.lower()) for cell in cells]
+        for row in [flags.index(None)] if None in flags else ():
+            as_flag(cells[row], f"{self.where(row)}: {name}")
         return np.array(flags, dtype=np.bool_)
 
     def refuse_footer(self) -> None:
@@ -160,6 +166,11 @@ def as_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode("utf-8", "replace")
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _holds_objects(kind: pa.DataType, *, of_bytes: bool = True) -> bool:
+    is_binary = pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+    return bool(kind != NUMBER_OR_TEXT and (pa.types.is_nested(kind) or (is_binary and of_bytes)))
 
 
 def _as_strings(column: pa.Array) -> pa.Array:

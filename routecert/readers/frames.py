@@ -1,5 +1,6 @@
 """Data frames and mappings of arrays, in the forms that the readers of files give."""
 
+import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ class Frame:
     """
 
     def __init__(self, given: object) -> None:
+        has_index = isinstance(given, pandas.DataFrame)
         if isinstance(given, list) and all(isinstance(row, Mapping) for row in given):
             given = pandas.DataFrame(given)
         elif hasattr(given, "__arrow_c_stream__") and not isinstance(given, pandas.DataFrame | pandas.Series):
@@ -35,7 +37,7 @@ class Frame:
         whole = _with_index(given) if isinstance(given, pandas.DataFrame) else given
         self.header = Header(FRAME, map(str, whole.keys()))
         self.columns = {
-            str(name): values if isinstance(values, pandas.Series) else _array(str(name), values)
+            str(name): values if isinstance(values, pandas.Series) else _column(str(name), values)
             for name, values in whole.items()
         }
         self._n_cases = len(
@@ -46,10 +48,33 @@ class Frame:
                 raise InputError(
                     f"{name!r} has {len(values):,} cases, and others {len(self):,}. Give one row per case."
                 )
+        self._index = given.index if isinstance(given, pandas.DataFrame) and has_index else None
         self._converted: dict[str, pa.Array] = {}
 
     def __len__(self) -> int:
         return self._n_cases
+
+    def add_label(self, values: Any) -> str:
+        """Take labels that were given apart, and return the name of their column."""
+        if (
+            isinstance(values, pandas.Series)
+            and self._index is not None
+            and not values.index.equals(self._index)
+        ):
+            raise InputError("The label's index is not the frame's. Align them, or give `label.to_numpy()`.")
+        column = values if isinstance(values, pandas.Series) else _array("label", values)
+        if column.shape not in ((len(self),), (len(self), 1)):
+            raise InputError(
+                f"The label has the shape {column.shape}, for {len(self):,} cases. Give one each."
+            )
+        name = own if isinstance(own := getattr(values, "name", None), str) and own else "label"
+        if name in self.columns and pandas.Series(self.columns[name]).equals(column):
+            return name  # so that it is refused among the sources
+        while self.header.matches(name):
+            name += "_"
+        self.columns[name] = column if column.ndim == 1 else np.ravel(column)
+        self.header = Header(FRAME, self.columns)
+        return name
 
     def is_table(self, names: Sequence[str]) -> bool:
         return all(self.columns[name].ndim == 1 for name in names)
@@ -102,6 +127,33 @@ def _with_index(frame: pandas.DataFrame) -> pandas.DataFrame:
     return frame.assign(**added) if added and frame.columns.nlevels == 1 else frame
 
 
+def _column(name: str, values: object) -> Any:
+    """Clips or images of several sizes stay one object each."""
+    if isinstance(values, list) and any(isinstance(cell, np.ndarray) for cell in values):
+        if len({getattr(cell, "shape", None) for cell in values}) > 1:
+            return pandas.Series(values, dtype=object)
+    elif isinstance(values, list) and any(
+        isinstance(cell, bytes) or hasattr(cell, "getexif") for cell in values
+    ):
+        return pandas.Series(values, dtype=object)
+    return _array(name, values)
+
+
+def _is_array(cell: object) -> bool:
+    """Or an image of Pillow's."""
+    return isinstance(cell, list | np.ndarray) or hasattr(cell, "getexif")
+
+
+def _as_file(cell: Any) -> bytes:
+    """Arrow holds no arrays of several shapes, so each becomes the content of a file."""
+    file = io.BytesIO()
+    if hasattr(cell, "getexif"):
+        cell.save(file, "TIFF", exif=cell.getexif())
+    else:
+        np.save(file, _array("A cell", cell), allow_pickle=False)
+    return file.getvalue()
+
+
 def _array(name: str, values: object) -> NDArray[Any]:
     try:
         array = unmasked(values)
@@ -116,12 +168,13 @@ def _to_arrow(name: str, values: Any) -> pa.Array:
     series = values if isinstance(values, pandas.Series) else pandas.Series(values, copy=False)
     if isinstance(series.dtype, pandas.CategoricalDtype | pandas.SparseDtype):
         series = series.astype(object)
+    if series.dtype == object and any(map(_is_array, series)):
+        files = [_as_file(cell) if _is_array(cell) else None for cell in series]
+        return pa.StructArray.from_arrays([pa.array(files, pa.large_binary())], ["bytes"])
     try:
         column = pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # mixed kinds, which a file would hold as text
         column = pa.array(series.map(str, na_action="ignore"), pa.string(), from_pandas=True)
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
-    if pa.types.is_nested(column.type):
-        raise InputError(f"The column {name!r} holds lists. Give it as an array, in a mapping by name.")
     return column.cast(pa.string()) if pa.types.is_null(column.type) else column

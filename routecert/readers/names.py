@@ -4,15 +4,23 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from string import ascii_lowercase
 
 from routecert.errors import InputError
 
 # How programs write a gap. Not `none` or `-`, which are often classes.
-GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?"})
+GAPS = frozenset(
+    {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!", "\\n", "?"}
+    | {f".{letter}" for letter in ("", "_", *ascii_lowercase)}  # of SAS and Stata
+)
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))[.,]0+")
 # An exponent needs a point or a sign, as 12e3 may be a hexadecimal id.
 _NUMBER = re.compile(r"[+-]?(\d+|(\d+[.,]\d*|[.,]\d+)(e[+-]?\d{1,3})?|\d+e[+-]\d{1,3})", re.ASCII)
 _INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+FLAGS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), False),
+}
 _TRUTH = {"true": "True", "false": "False"}
 
 
@@ -86,3 +94,9 @@ def position_of(text: str, names: Sequence[str]) -> int | None:
 def fold_name(name: str) -> str:
     """What the spellings of a column's name share."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip()).casefold()
+
+
+def as_flag(cell: str, place: str) -> bool:
+    if (flag := FLAGS.get(cell.lower())) is None:
+        raise InputError(f"{place} is {cell[:60]!r}. Write 1 or 0, true or false, or yes or no.")
+    return flag

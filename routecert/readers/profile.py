@@ -1,5 +1,6 @@
 """What a table's columns appear to be, as a first draft of a config for a person to check."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -7,18 +8,20 @@ import numpy as np
 
 from routecert.errors import InputError
 from routecert.readers.column_names import names_a_person, names_an_id
+from routecert.readers.media import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 from routecert.readers.names import canonical, merge_spellings
 from routecert.readers.times import DATE
 
 if TYPE_CHECKING:
     from routecert.readers.tables import Table
 
-Use = Literal["number", "category", "unit", "none"]
+Use = Literal["number", "category", "unit", "none", "text", "audio", "image"]
 NEGLIGIBLE_REPEATS = 0.02  # of the rows; beyond it the user must say what identical rows are
 _FEWEST_UNITS = 30  # fewer are more likely sites or kinds, and too few to certify new ones
 _FEWEST_PEOPLE = 3  # fewer are more likely yes and no
 _MOST_CATEGORIES = 1000
 _FEWEST_MEASUREMENTS = 10  # fewer different numbers are more likely codes
+_WORDS_OF_A_TEXT = 2.2  # on average; a name has two
 _LIMIT_SIGNS = ("<", ">", "≤", "≥")
 
 
@@ -48,13 +51,28 @@ def is_mostly_numbers(table: "Table", name: str) -> bool:
     return sum(not texts[row].startswith(_LIMIT_SIGNS) for row in faults) < len(numbers) / 10
 
 
+def raw_kind(cells: Sequence[str]) -> Literal["text", "audio", "image"] | None:
+    """Whether a column holds free text, or the paths of files."""
+    filled = [cell for cell in cells if cell]
+    some = (distinct := sorted(set(filled)))[:: len(distinct) // 1000 + 1]
+    if len(distinct) < _FEWEST_UNITS or all(map(DATE.fullmatch, some)):
+        return None
+    if sum(cell.lower().endswith(AUDIO_SUFFIXES) for cell in some) > 0.9 * len(some):
+        return "audio"
+    if sum(cell.lower().endswith(IMAGE_SUFFIXES) for cell in some) > 0.9 * len(some):
+        return "image"
+    # Some scripts have no spaces.
+    words = np.mean([len(cell.split()) + sum(letter >= "\u0e00" for letter in cell) / 2 for cell in some])
+    return "text" if len(distinct) > len(filled) / 10 and words >= _WORDS_OF_A_TEXT else None
+
+
 def count_repeats(table: "Table", columns: list[Column], label: str) -> int:
     """The rows that agree with an earlier one in every input and the label."""
     group = np.zeros(len(table), dtype=np.int64)
     for column in (Column(label, "category"), *columns):
         if column.use == "number":
             values = table.numbers(column.name, allow_missing=True).astype(np.float32)
-        elif column.use == "category":
+        elif column.use in ("category", "text", "audio", "image"):
             codes: dict[str, int] = {}
             values = np.array([codes.setdefault(text, len(codes)) for text in table.strings(column.name)])
         else:
@@ -90,8 +108,10 @@ def _column(table: "Table", name: str) -> Column:
     if faults and is_mostly_numbers(table, name):
         row, fault = next(iter(faults.items()))
         return Column(name, "none", f"numbers, but in {table.line_word} {table.lines[row]} {fault}")
+    if not names_a_person(name) and (kind := raw_kind(cells)):
+        return Column(name, kind, _gaps(n_filled, len(cells)).removeprefix(", "))
     if n == n_filled:
-        return Column(name, "none", "likely an id, or free text")
+        return Column(name, "none", "likely an id")
     if n > min(_MOST_CATEGORIES, max(len(cells) / 10, 20)):
         return Column(
             name, "none", f"{n:,} different texts: if they name patients or sites, make it the unit"

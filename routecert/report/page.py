@@ -12,7 +12,6 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
-from tqdm import tqdm
 
 from routecert import __version__
 from routecert.certify import Certificate
@@ -20,11 +19,13 @@ from routecert.certify.certification import independent_sample
 from routecert.certify.display import CLASS_HEADER, class_rows
 from routecert.errors import InputError
 from routecert.parts import is_class_path
+from routecert.progress import bar
 from routecert.report import split_figures, split_sheets, study_figures, study_sheets
 from routecert.report.drawing import house_style, inline_svg, save_figure
 from routecert.report.sheets import Sheet, show
-from routecert.report.split_view import RoleView, remedy
+from routecert.report.split_view import RoleView, remedy, status_of
 from routecert.report.terminal import more_cases_advice
+from routecert.rules import Rules
 from routecert.store.files import read_json, write_json, write_text
 from routecert.study.certifiers import OWN
 from routecert.study.resplits import Metrics
@@ -107,7 +108,7 @@ def write_report(studies: Sequence[Study], page: Path, formats: Sequence[str] = 
             }
         chapters = [
             _chapter(study, _Saver(report, f"{number}-" if overview else ""))
-            for number, study in enumerate(tqdm(studies, "Report", leave=False, disable=None), 1)
+            for number, study in enumerate(bar("Report", studies, unit="study"), 1)
         ]
     loader = PackageLoader("routecert.report")
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
@@ -136,9 +137,12 @@ def _chapter(study: Study, saver: _Saver) -> dict[str, Any]:
         RoleView(certificate, independent_sample(run.cases.of_role(role), certificate.options))
         for role in ("calibration", "evaluation")
     )
-    entries = certificate.patterns
+    entries, task, settings = certificate.patterns, run.cases.task, run.cases.policy.settings
+    rules = Rules.from_json(settings["rules"]) if "rules" in settings else None
+    models = [task.sources[index] for index in task.calls]
     by_size = sorted(range(len(entries)), key=lambda index: -entries[index].n_routed)
-    drawn = [index for index in by_size if entries[index].n_routed >= _FEWEST_FOR_A_CURVE][:MAX_PANELS]
+    drawn = [index for index in by_size if entries[index].n_routed >= _FEWEST_FOR_A_CURVE]
+    drawn = [index for index in drawn if status_of(entries[index], certificate) != "gives up"][:MAX_PANELS]
     policies, policies_title = _policies(run)
     curves = _forecasts(run)
     for row in policies:
@@ -151,14 +155,17 @@ def _chapter(study: Study, saver: _Saver) -> dict[str, Any]:
         "cost": study_figures.frontier_figure(curves, own_splits),
         "sources": split_figures.source_figure(evaluation),
         "spending": split_figures.spending_figure(evaluation),
-        "classes": split_figures.class_figure(evaluation),
+        "classes": None if task.truth else split_figures.class_figure(evaluation),
+        "numbers": split_figures.number_figure(evaluation) if task.answers_numbers else None,
         "resplits": study_figures.spread_figure(study),
         "pattern-resplits": study_figures.pattern_spread_figure(study),
         "certifiers": study_figures.certifier_figure(study) if len(study.resplits) > 1 else None,
     }
     if drawn and saver.report.formats:  # the page has a card for each panel instead
         saver.save("risk", split_figures.risk_figure(calibration, evaluation, sorted(drawn)))
-    sheets = [split_sheets.entry_sheet(certificate), split_sheets.answer_sheet(evaluation)]
+    sheets = [split_sheets.entry_sheet(certificate)]
+    sheets += [] if task.truth else [split_sheets.answer_sheet(evaluation)]
+    sheets += [split_sheets.model_sheet(evaluation)] if models else []
     sheets += [split_sheets.policy_sheet(policies, policies_title)] if policies else []
     if outcomes := class_outcomes(evaluation.cases, evaluation.answered):
         sheets.append(study_sheets.true_class_sheet(outcomes, run))
@@ -178,7 +185,15 @@ def _chapter(study: Study, saver: _Saver) -> dict[str, Any]:
             for index in (sorted(drawn) if len(drawn) <= _UNFOLDED else drawn)
         ],
         "tables": {sheet.name: saver.table(sheet) for sheet in [*sheets, *study_sheets.all_sheets(study)]},
-        "declines": [(entries[i], remedy(entries[i], certificate)) for i in by_size if entries[i].reason],
+        "declines": [
+            (entries[i], remedy(entries[i], certificate))
+            for i in by_size
+            if status_of(entries[i], certificate) == "declined"
+        ],
+        "gives_up": [entry for entry in entries if status_of(entry, certificate) == "gives up"],
+        "rules": rules,
+        "flow_chart": rules and Markup(rules.flow_chart()),
+        "best_model": max(models, key=lambda own: getattr(own.format.call, "accuracy", 0), default=None),
         "more_cases": more_cases_advice(certificate),
         "traces": evaluation.traces(),
         "max_rows": split_figures.MAX_ROWS,
@@ -188,10 +203,17 @@ def _chapter(study: Study, saver: _Saver) -> dict[str, Any]:
 def _forecasts(run: StudiedRun) -> dict[str, list[Metrics]]:
     """A planner's own frontiers."""
     rule = run.cases.policy.settings["rule"] if run.cases.policy.forecast else {}
+    curves = {
+        _FORECAST: rule.get("frontier"),
+        "forecast in whole stages": rule.get("staged_frontier"),
+        "forecast of the best fixed subset": [
+            (own["cost"], own["subset_answered"]) for own in rule.get("points", ()) if own["subset"]
+        ],
+    }
     return {
-        title: [{"mean_cost": cost, "answered_fraction": share} for cost, share in rule[name]]
-        for title, name in ((_FORECAST, "frontier"), ("forecast in whole stages", "staged_frontier"))
-        if rule.get(name)
+        title: [{"mean_cost": cost, "answered_fraction": share} for cost, share in points]
+        for title, points in curves.items()
+        if points
     }
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from routecert.costs import shown as shown_cost
 from routecert.readers.tables import write_csv
 from routecert.store.files import write_text
 
-Style = Literal["text", "count", "share", "number"]
+Style = Literal["text", "count", "share", "number", "cost"]
 _FORMATS = {"text": "{}", "count": "{:,.0f}", "share": "{:.1%}", "number": "{:.3f}"}
 _LATEX = str.maketrans(
     {sign: "\\" + sign for sign in "{}$&#_%"}
@@ -75,4 +76,6 @@ def show(value: Any, style: Style) -> str:
     if isinstance(value, Spread):
         shown = show(value.mean, style)
         return shown if value.std is None else f"{shown.rstrip('%')} ± {show(value.std, style)}"
+    if style == "cost" and value is not None:
+        return shown_cost(value, 4)
     return "–" if value is None else _FORMATS[style].format(value)

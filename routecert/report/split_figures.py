@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -86,6 +87,29 @@ def class_figure(evaluation: RoleView) -> Figure:
     shares = np.array([np.bincount(fate[truth == c], minlength=3) / sizes[c] for c in shown]).reshape(-1, 3)
     names = [short(cases.task.classes[c], 2.2) for c in shown]
     notes = [f"{share[1]:.1%} of {sizes[c]:,} wrong" for c, share in zip(shown, shares, strict=True)]
+    figure, axes = _stacked_bars(names, notes, shares, {"right": TEAL, "wrong": RED, "declined": GREY})
+    axes.set_xlim(0, 1)
+    return figure
+
+
+def number_figure(evaluation: RoleView) -> Figure:
+    """What becomes of each fifth of the true numbers."""
+    known = np.isfinite(number := evaluation.cases.number)
+    edges = np.unique([float(f"{edge:.2g}") for edge in np.quantile(number[known], [0.2, 0.4, 0.6, 0.8])])
+    band, fate = (
+        np.searchsorted(edges, number[known]),
+        np.where(evaluation.answered, evaluation.wrong, 2)[known],
+    )
+    names = [
+        f"up to {edges[0]:g}",
+        *(f"{low:g} to {high:g}" for low, high in pairwise(edges)),
+        f"over {edges[-1]:g}",
+    ]
+    counts = np.array([np.bincount(fate[band == place], minlength=3) for place in range(len(names))])
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    notes = [
+        f"{share[1]:.1%} of {size:,} wrong" for share, size in zip(shares, counts.sum(axis=1), strict=True)
+    ]
     figure, axes = _stacked_bars(names, notes, shares, {"right": TEAL, "wrong": RED, "declined": GREY})
     axes.set_xlim(0, 1)
     return figure

@@ -7,7 +7,7 @@ import numpy as np
 from routecert.cases import NO_TARGET
 from routecert.certify import Certificate
 from routecert.report.sheets import Sheet, Style
-from routecert.report.split_view import RoleView
+from routecert.report.split_view import RoleView, status_of
 from routecert.study.resplits import Metrics
 
 
@@ -23,7 +23,12 @@ def entry_sheet(certificate: Certificate) -> Sheet:
         seen, tested = entry.evaluation, entry.status != "declined"
         rows.append(
             [
-                *(entry.title, entry.status, entry.alpha, entry.threshold if is_cov else entry.cutoff),
+                *(
+                    entry.title,
+                    status_of(entry, certificate),
+                    entry.alpha,
+                    entry.threshold if is_cov else entry.cutoff,
+                ),
                 *(entry.n_routed, *((entry.n_answered, entry.n_errors) if tested else (None, None))),
                 *([] if is_cov else [entry.risk_bound]),
                 *(
@@ -52,9 +57,22 @@ def answer_sheet(evaluation: RoleView) -> Sheet:
     return Sheet("answers", "How often each answer disagrees with the target", columns, rows)
 
 
+def model_sheet(evaluation: RoleView) -> Sheet:
+    """For a cascade: who is called, and who answers."""
+    cases, task, rows = evaluation.cases, evaluation.cases.task, []
+    for index, call in task.calls.items():
+        answers = evaluation.answered & (cases.answer == index)
+        shares = float((cases.terminal >> index & 1).mean()), float(answers.mean())
+        risk = _ratio(int((answers & evaluation.wrong).sum()), int(answers.sum()))
+        rows.append([task.names[index], task.sources[index].cost, *shares, risk, call.accuracy])
+    columns: dict[str, Style] = {"Model": "text", "Mean price": "cost", "Called": "share", "Answers": "share"}
+    columns |= {"Risk": "share", "Right in training": "share"}
+    return Sheet("models", "Who is called, and who answers, in shares of all cases", columns, rows)
+
+
 def policy_sheet(rows: Sequence[Metrics], title: str) -> Sheet:
-    columns: dict[str, Style] = {"Policy": "text", "Budget": "number", "Answered": "share"}
-    columns |= {"Mean cost": "number", "Risk": "share"}
+    columns: dict[str, Style] = {"Policy": "text", "Budget": "cost", "Answered": "share"}
+    columns |= {"Mean cost": "cost", "Risk": "share"}
     keys = ("policy", "budget", "answered_fraction", "mean_cost", "selective_risk")
     return Sheet("policies", title, columns, [[row.get(key) for key in keys] for row in rows])
 

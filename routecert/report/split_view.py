@@ -69,7 +69,12 @@ class RoleView:
     def fate(self) -> NDArray[np.int64]:
         is_open = np.array([*(entry.status != "declined" for entry in self.certificate.patterns), False])
         answers = np.where(self.wrong, WRONG, RIGHT)
-        return np.where(self.answered, answers, np.where(is_open[self.entry], UNSURE, UNCERTIFIED))
+        on_purpose = np.isin(
+            self.cases.terminal, self.cases.policy.settings.get("rule", {}).get("gives_up_at", [])
+        )
+        return np.where(
+            self.answered, answers, np.where(is_open[self.entry] | on_purpose, UNSURE, UNCERTIFIED)
+        )
 
     def decide(self, row: int) -> Decision:
         cases = self.cases
@@ -114,16 +119,28 @@ class RoleView:
         steps = [(task.pattern_name(int(cases.start[row])), task.cost_of(task.mandatory_pattern))]
         for group in filter(None, cases.route[row].tolist()):
             steps.append((task.pattern_name(group), steps[-1][1] + task.cost_of(group)))
+        leaning, truth = (
+            task.classes[cases.prediction[row]],
+            None if target == NO_TARGET else task.classes[target],
+        )
+        if task.truth:  # a report is shared, and one case's own number could tell who it is
+            leaning, truth = f"{cases.answer[row]:.3g}", None
+        if task.truth and task.calls and np.isfinite(cases.answer[row]):
+            leaning = f"the answer of {task.names[int(cases.answer[row])]}"
         return Trace(
             heading,
             int(self.fate[row]),
             int(row),
             steps,
-            task.classes[cases.prediction[row]],
+            leaning,
             float(cases.confidence[row]),
             self.decide(row),
-            None if target == NO_TARGET else task.classes[target],
+            truth,
         )
+
+
+def status_of(entry: PatternEntry, certificate: Certificate) -> str:
+    return "gives up" if entry.reason and certificate.gives_up(entry.pattern) else entry.status
 
 
 def remedy(entry: PatternEntry, certificate: Certificate) -> str:
@@ -146,6 +163,7 @@ def remedy(entry: PatternEntry, certificate: Certificate) -> str:
         "listed patterns": "Listing it in certification.patterns.",
         "tuning cases": "More tuning cases, or listing the patterns in certification.patterns.",
         "the cap on miss": "More calibration cases of the capped class, or a higher certification.miss_cap.",
+        "cap on declines": "A higher certification.decline_cap or mean cost, or more evaluation cases.",
         "a_min": "A lower certification.a_min, or a more confident model.",
         "the sequence": "Another order of policies, or certification.family simultaneous.",
         "no finite confidence": "A model that gives finite probabilities on these sources.",

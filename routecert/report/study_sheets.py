@@ -13,7 +13,7 @@ HEADLINE: dict[str, tuple[str, Style]] = {
     "answered_fraction": ("Answered", "share"),
     "selective_risk": ("Risk", "share"),
     "worst_pattern_risk": ("Worst in a draw", "share"),
-    "mean_cost": ("Mean cost", "number"),
+    "mean_cost": ("Mean cost", "cost"),
 }
 _EXTRA: dict[str, tuple[str, Style]] = {
     "coverage": ("Coverage", "share"),

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from routecert.cases import NO_TARGET, RoutedCases
+from routecert.cases import NO_TARGET, PolicyRecord, RoutedCases
 from routecert.certify import Certificate
 from routecert.certify.bounds import error_free_cases
 from routecert.certify.certification import independent_sample
+from routecert.costs import shown
+from routecert.report.frontier import Frontier
 from routecert.report.terminal import print_certificate, print_line, print_table
+from routecert.rules import Rules
 
 _FRESH = "Draw them afresh, unless certification.looks declared that you would add to these."
 _LITTLE = 0.5  # answered
@@ -19,10 +22,7 @@ _ROOMY = 3  # times the cases that pass with no error: a smaller cell can afford
 
 def print_run(certificate: Certificate, cases: RoutedCases) -> None:
     """`cases` are those that the certified policy routed."""
-    if (forecast := cases.policy.forecast) and (frontier := cases.policy.settings["rule"]["frontier"]):
-        print_line("Predicted frontier. Away from this plan it is rough, and tends to be low:", "bold")
-        rows = [["this plan" * (list(p) == forecast), f"{p[0]:.3g}", f"{p[1]:.1%}"] for p in frontier]
-        print_table(["", "mean cost", "answered"], rows)
+    print_plan(cases.policy)
     print_certificate(certificate)
     for line in true_errors(certificate, cases):
         print_line(line)
@@ -31,7 +31,20 @@ def print_run(certificate: Certificate, cases: RoutedCases) -> None:
             print_line(line, "yellow")
 
 
+def print_plan(policy: PolicyRecord) -> None:
+    if policy.forecast and policy.settings["rule"]["frontier"]:
+        print_line("Predicted frontier:", "bold")
+        header, *rows = Frontier.of(policy).cells()
+        print_table(header, rows)
+    for line in (
+        repr(Rules.from_json(policy.settings["rules"])).splitlines() if "rules" in policy.settings else ()
+    ):
+        print_line(line)
+
+
 def true_errors(certificate: Certificate, cases: RoutedCases) -> Iterator[str]:
+    if cases.task.truth:
+        return
     labelled = _labelled_evaluation(certificate, cases)
     if (whole := labelled.reference != NO_TARGET).any():
         accuracy = (labelled.reference == labelled.label)[whole].mean()
@@ -61,7 +74,9 @@ def missed_aims(certificate: Certificate, cases: RoutedCases) -> Iterator[str]:
     aims, evaluation = certificate.provenance.get("policy_options", {}), certificate.evaluation
     forecast = cases.policy.forecast
     if (most := aims.get("max_mean_cost")) is not None and evaluation["mean_cost"] > most * _COST_SLACK:
-        yield f"The aim was missed: the mean cost is {evaluation['mean_cost']:.3g}, above {most:g}."
+        yield (
+            f"The aim was missed: the mean cost is {shown(evaluation['mean_cost'])}, above {shown(most, 6)}."
+        )
     if (least := aims.get("min_answered")) is None:
         return
     if forecast and forecast[1] < least - 0.01:
@@ -105,6 +120,12 @@ def causes(certificate: Certificate, cases: RoutedCases) -> Iterator[str]:
     """Why a run certifies little, each with the option that would help."""
     options, cases = certificate.options, cases.of_role("calibration")
     if certificate.calibration["answered_fraction"] >= _LITTLE or certificate.gives_sets:
+        return
+    for test in (test for test in certificate.declines if test.bound > test.cap):
+        yield (
+            f"Nothing is certified. Cause: the cap on declined {test.true_class}. "
+            "Raise it, or the limit on cost."
+        )
         return
     if short := [miss for miss in certificate.misses if miss.floor is None]:
         yield (

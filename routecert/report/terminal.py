@@ -9,8 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from routecert import costs
 from routecert.certify import Certificate, PatternEntry
 from routecert.certify.display import CLASS_HEADER, class_rows
+from routecert.report.split_view import status_of
 
 Value = str | int | float | None
 _COLOURS = {"certified": "green", "declined": "yellow", "untested": "red"}
@@ -43,7 +45,9 @@ def print_certificate(certificate: Certificate) -> None:
     ]
     _print_patterns(certificate, shown)
     for entry in shown:
-        if entry.reason:
+        if entry.reason and certificate.gives_up(entry.pattern):
+            print_line(f"{entry.title} gives up on purpose, which leaves the money to other cases.")
+        elif entry.reason:
             lacks = ""
             if entry.n_missing and certificate.per_unit != "all":  # or the reason counts units
                 lacks = f" It would take about {entry.n_routed + entry.n_missing} calibration cases here."
@@ -54,12 +58,16 @@ def print_certificate(certificate: Certificate) -> None:
                 f"{len(sizes):,} more patterns {verb}, with {sum(sizes):,} calibration cases in all and "
                 f"at most {max(sizes)} each. The certificate lists them."
             )
-    if any(entry.n_missing or entry.audit for entry in shown if entry.reason):
+    if any(
+        entry.n_missing or entry.audit
+        for entry in shown
+        if entry.reason and not certificate.gives_up(entry.pattern)
+    ):
         print_line(more_cases_advice(certificate))
     for miss in certificate.misses:
         if miss.floor is not None:
             print_line(
-                f"Cap on missed {miss.true_class}: a floor of {miss.floor:.4f} on confidence lets "
+                f"Cap on missed {miss.true_class}: a floor of {miss.floor:.4f} lets "
                 f"{miss.n_missed} of its {miss.n_cases} calibration cases be answered wrongly."
             )
     reported = {"Evaluation": certificate.evaluation, "Unseen units (not covered)": certificate.unseen}
@@ -130,7 +138,7 @@ def _print_patterns(certificate: Certificate, entries: Sequence[PatternEntry]) -
     options = certificate.options
     is_cov = certificate.gives_sets
     columns: dict[str, tuple[bool, Callable[[PatternEntry], str]]] = {
-        "status": (True, lambda e: e.status),
+        "status": (True, lambda e: status_of(e, certificate)),
         "cap": (bool(options.class_alpha), lambda e: f"{e.alpha:g}"),
         "threshold": (is_cov, lambda e: _number(e.threshold, 4)),
         "cutoff": (not is_cov, lambda e: _number(e.cutoff, 4)),
@@ -173,5 +181,8 @@ def _summary(metrics: Mapping[str, Any]) -> str:
     parts += [f"{name} {share:.1%}" for name, share in shares.items() if share is not None]
     if metrics["mean_cost"] is not None:
         full = metrics.get("full_cost")
-        parts.append(f"mean cost {metrics['mean_cost']:.4g}" + (f" of {full:g}" if full else ""))
+        parts.append(
+            f"mean cost {costs.shown(metrics['mean_cost'], 4)}"
+            + (f" of {costs.shown(full, 6)}" if full else "")
+        )
     return ", ".join(parts)

@@ -84,9 +84,11 @@ def _hash_mismatches(run: RunFolder, provenance: Mapping[str, Any]) -> Iterator[
 
 
 def _weight_mismatches(run: RunFolder, stored: Mapping[str, Any]) -> Iterator[str]:
-    """Of the policy and of any ready model, which a bundle would be made from."""
+    """Of the policy, any ready model and any learnt source, which a bundle would be made from."""
     names = [own.get("stored") for own in stored["provenance"].get("models", {}).values()]
     names.append((stored["policy"] or {}).get("settings", {}).get("rule", {}).get("weights"))
+    formats = (source["format"] for source in (stored["task"] or {}).get("sources", ()))
+    names += [form["learnt"]["weights"] for form in formats if form.get("learnt")]
     for name in filter(None, names) if run.splits.name in stored["provenance"]["files"] else ():
         try:
             load_weights(run, name)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
-from tqdm import tqdm
 
 from routecert.cases import NO_TARGET, RoutedCases
 from routecert.certify import Certificate, CertificationOptions, certify
 from routecert.certify.certification import independent_sample
 from routecert.errors import InputError
+from routecert.progress import bar
 from routecert.splits import POPULATION_ROLES
 from routecert.store.formats import Stored
 from routecert.study.true_classes import ClassOutcome, class_outcomes, summed
@@ -140,7 +140,7 @@ def resplit(
     if not (family[0].role == "evaluation").any():
         raise InputError("No routed case has the evaluation role, so there is nothing to redraw. Add one.")
     draws, roles = [], redrawn_roles(family[0], n_resplits, seed)
-    for role in tqdm(roles, "Resplits", n_resplits, leave=False, disable=None):
+    for role in bar("Resplits", roles, unit="draw", total=n_resplits):
         redrawn = [replace(cases, role=role) for cases in family]
         certificate = certify(redrawn, replace(options, bill_delta=None))
         draws.append(_one_draw(options, certificate, redrawn[certificate.policy_index].of_role("evaluation")))

@@ -52,12 +52,14 @@ class ClassOutcome:
 
 
 def class_outcomes(cases: RoutedCases, answered: ArrayLike) -> list[ClassOutcome]:
-    """One entry per group and class, or none where no case has a label.
+    """One entry per group and class, or none where no case has a class.
 
     Args:
         cases: Usually the evaluation role of the deployed policy.
         answered: `certificate.answers(cases)`.
     """
+    if cases.task.truth:
+        return []
     labelled = cases.label != NO_TARGET
     right = cases.prediction == cases.label
     fate = np.where(np.asarray(answered, dtype=np.bool_), np.where(right, 0, 1), 2)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks import validity_auto
-from routecert.acquire import PolicyOptions
+from routecert.acquire import PolicyOptions, planning
 from routecert.acquire.encoded import EncodedCases
 from routecert.acquire.loop import Loop
 from routecert.acquire.router import Router
@@ -118,7 +118,7 @@ def test_held_out_cases_change_no_model_and_no_plan(synergy):
 
     ((record, _, _),) = router_for(Changed(sizes=SIZES)).tune(LABEL, POLICIES[:1])
     assert "weights" in record.settings["rule"]
-    assert record == synergy[1][0][0]
+    assert record == synergy[0].tune(LABEL, POLICIES[:1])[0][0]
 
 
 class Gauges(UnitDataModule):
@@ -180,20 +180,28 @@ def test_plan_suits_masked_starts_and_listed_patterns(masks, test):
     assert "patterns" not in test or set(cases.terminal) == {0b011}
 
 
-@pytest.mark.parametrize("flipped", [0, 0.15])
-def test_forecast_ignores_training_cases_that_are_easier_than_tuning_cases(flipped):
-    sizes = SIZES | {"reference": 1200, "completion": 800, "tuning": 2000}
+class HarderFold(ManyGauges):
+    """In the test fold, the first gauge says less."""
 
-    class Harder(Synergy):
-        def read(self):
-            cases, first = super().read(), sizes["reference"] + sizes["completion"]
-            cases.label[first:] ^= np.random.default_rng(0).random(len(cases) - first) < flipped
-            return cases
+    n_cases = 12_000
 
-    router, options = router_for(Harder(sizes=sizes)), replace(LABEL, alpha=0.12)
-    ((_, plan, _),) = router.tune(options, [PolicyOptions("best_subset", max_mean_cost=4)])
-    # All cases together would err 7.5% of the time, and promise to answer everything.
-    assert plan.forecast[1] < 0.1 if flipped else plan.forecast[1] > 0.9
+    def read(self):
+        x = np.random.default_rng(0).normal(size=(self.n_cases, 2))
+        fold = np.where(np.arange(self.n_cases) % 2, "test", "train")
+        sources = [Source("first", mandatory=True), Source("second", 4)]
+        label = np.where(fold == "test", 0.85, 1) * x[:, 0] + 0.8 * x[:, 1] > 0
+        cases = CaseSet.from_arrays(sources, {"first": x[:, 0], "second": x[:, 1]}, label.astype(int))
+        return replace(cases, fold=fold)
+
+
+def test_plan_survives_planning_cases_that_are_easier_than_its_test(monkeypatch):
+    def answered():
+        return measured(router_for(HarderFold()), [{}])[1][0]["answered_fraction"]
+
+    cautious = answered()
+    monkeypatch.setattr(planning, "CAUTION", 1)
+    assert (HarderFold().may_shift, Gauges().may_shift) == (True, False)
+    assert cautious > 0.9 > answered()
 
 
 def test_too_few_targets_are_refused():
@@ -241,4 +249,4 @@ def test_bundle_serves_the_certified_plan_and_finds_absences_only_by_asking(clin
                     absent.add(name)
         assert step.pattern == bundle.task.pattern_name(int(cases.terminal[row]))
         assert isinstance(step, Answer) == answered[row]
-        assert not answered[row] or step.confidence == pytest.approx(cases.confidence[row], abs=1e-5)
+        assert not answered[row] or step.prediction == cases.prediction[row]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks import power, validity
+from benchmarks import power, validity, validity_auto
 from benchmarks.worlds import WORLDS
 from tests.conftest import CHECKOUT
 
@@ -61,3 +61,12 @@ def test_counterexample_covers_nothing_at_its_pattern(capsys):
     )
     assert broken == 0
     assert [overall, mended] == pytest.approx([0.9, 0.9], abs=0.02)
+
+
+@pytest.mark.parametrize("name", validity_auto.OTHER_ANSWERS)
+def test_claims_hold_for_numbers_and_cascades(name):
+    own, cases = validity_auto.fit_frame(0, name)
+    certificates = list(validity_auto.redrawn(cases, own.options, 100, 0))
+    assert validity_auto.holds(validity_auto.false_claims(certificates, own.options), own.options.delta)
+    risks = [certificate.evaluation["selective_risk"] for certificate in certificates]
+    assert np.mean(risks) > 0.6 * own.options.alpha  # so a weaker test would break its cap

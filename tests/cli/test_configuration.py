@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 from dataclasses import fields, replace
+from pathlib import Path
 
 import pytest
 import yaml
@@ -129,7 +130,7 @@ def test_flags_beat_configs_in_any_order_and_run_dir_stays_text():
     pipeline = pipeline_of(*flags, "--run_dir", "1e3", "--config=ptbxl")
     stored = pipeline.settings.stored
     assert (stored["trainer"]["max_epochs"], stored["completion"]["init_args"]["steps"]) == (2, 3)
-    assert str(pipeline.run.folder.root) == "1e3"
+    assert pipeline.run.folder.root == Path.cwd() / "1e3"
 
 
 def test_print_config_gives_a_config_that_loads(tmp_path, capsys):

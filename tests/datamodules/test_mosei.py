@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
+from routecert import Pipeline
 from routecert.datamodules import MOSEI
 from routecert.datamodules.benchmarks.clips import pool
 from routecert.datamodules.benchmarks.mosei import sentiment_classes
@@ -124,3 +125,11 @@ def test_video_in_two_folds_and_a_foreign_layout_are_refused(tmp_path):
 def test_missing_data_says_where_to_get_which_files(tmp_path):
     with pytest.raises(InputError, match=r"CMU_MOSEI_Labels\.csd.*CMU-MultimodalSDK.*aligned_50\.pkl"):
         MOSEI(str(tmp_path)).setup()
+
+
+def test_sentiment_is_certified_within_a_tolerance(tmp_path):
+    data = MOSEI(str(tiny.mosei_sdk(tmp_path, n_videos=200)), within=1)
+    run = Pipeline(data, run_dir=tmp_path / "run", quiet=True).fit()
+    assert "are off the true label by more than 1." in run.certificate.statement
+    assert run.certificate.evaluation["answered_fraction"] > 0.9
+    assert run.certificate.evaluation["selective_risk"] < 0.1

@@ -303,7 +303,7 @@ def test_fold_column_keeps_test_cases_out_of_training(frame, load):
         ({"sources": [{"name": "age", "price": 1}]}, "has the key 'price'"),
         ({"sources": [{"name": f"s{index}"} for index in range(63)]}, "63 sources, and the limit"),
         ({"sources": [{"name": "height"}]}, "no column 'height'"),
-        ({"label": None}, "data.label is None"),
+        ({"label": None}, "There is no label"),
         ({"dx": {1: "ill"}}, "are for ECGs"),
         ({"sources": [{"name": "age"}, {"name": "ecg", "leads": "I"}]}, "'age' must list `leads`"),
         ({"sources": None}, "data.sources is empty"),

@@ -1,5 +1,5 @@
 from dataclasses import replace
-from itertools import accumulate, product
+from itertools import product
 
 import numpy as np
 import pytest
@@ -7,23 +7,18 @@ import pytest
 from routecert.certify import Certificate
 from routecert.certify.entries import MissEntry
 from routecert.deploy import Monitor
-from routecert.deploy.evidence import Evidence
+from routecert.deploy.evidence import evidence_against, first_alarm
 
 
 def first_alarms(risks, threshold, streams=400):
-    rng, evidence = np.random.default_rng(0), Evidence.against(np.full(streams, 0.1))
-    alarms = np.full(streams, np.inf)
-    for look, risk in enumerate(risks, 1):
-        evidence = evidence.after(rng.random(streams) < risk)
-        alarms[(evidence.value >= threshold) & np.isinf(alarms)] = look
-    return alarms
+    events = risks > np.random.default_rng(0).random((len(risks), streams)).T
+    return np.array([first_alarm(evidence_against(0.1, own), threshold) or np.inf for own in events])
 
 
 def test_evidence_has_expectation_one_at_the_cap():
     paths = np.array(list(product([False, True], repeat=8)))
-    first = Evidence.against(np.full(len(paths), 0.1))
-    values = [evidence.value for evidence in accumulate(paths.T, Evidence.after, initial=first)][1:]
-    assert [np.where(paths, 0.1, 0.9).prod(axis=1) @ value for value in values] == pytest.approx([1] * 8)
+    values = np.array([evidence_against(0.1, path) for path in paths])
+    assert np.where(paths, 0.1, 0.9).prod(axis=1) @ values == pytest.approx([1] * 9)
 
 
 def test_false_alarms_stay_under_delta_over_ten_thousand_looks():

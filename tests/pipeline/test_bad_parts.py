@@ -138,7 +138,7 @@ def encoding(encoder, source="xray"):
         (lambda: encoding(CentredOnTheBatch()), "differently alone than in a batch"),
         (lambda: encoding(Wrapping(nn.Linear(2, 2))), "argument backbone of Wrapping is no plain value"),
         (lambda: encoding({"class_path": "vector", "init_args": {"depth": 2}}), "depth"),
-        (lambda: encoding("vectr"), "one of vector, series, ecg"),
+        (lambda: encoding("vectr"), "one of vector, series, beats, ecg"),
         (lambda: encoding(Gated(), "x-ray"), "'x-ray' is no source"),
         (lambda: {"reference": nn.Linear(2, 2)}, "Linear lacks `encode`"),
         (lambda: {"completion": NoObjective()}, "NoObjective lacks `objective`"),

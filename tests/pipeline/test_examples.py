@@ -178,3 +178,15 @@ def test_edit_during_a_process_is_never_mistaken_for_the_code_that_runs(reusing,
     fresh = Pipeline(policy=reload(module).LearntValue(), run_dir=tmp_path / "run", **reusing).fit()
     assert fresh.certificate.evaluation["mean_cost"] == 0
     fresh.export(tmp_path / "bundle")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [("texts", ()), ("clips", ()), ("tolerance", ()), ("images", (600,)), ("cascade", (200,))],
+)
+def test_example_of_a_kind_of_source_answers_most_cases(name, size, tmp_path, request):
+    if name == "cascade":
+        request.getfixturevalue("hub")
+    run = import_module(f"examples.{name}").main(str(tmp_path / "run"), *size)
+    assert run.certificate.evaluation["answered_fraction"] > 0.6

@@ -30,11 +30,11 @@ from routecert.certify import CertificationOptions
 from routecert.datamodules import OwnData
 from routecert.deploy import Bundle
 from routecert.errors import InputError
+from routecert.estimators.spec import build, spec_of
 from routecert.models import ReferenceModule, load_reference
 from routecert.networks import Backbone
 from routecert.parts import imports_refused
 from routecert.predictors.estimator import Estimator
-from routecert.predictors.estimator_spec import build, spec_of
 from routecert.predictors.specialists.folds import Folds
 from tests.deploy.tables import SOURCES, assert_as_certified, clinic, ordered_until_done, read_routes
 from tests.runs import PROGRAM, succeed

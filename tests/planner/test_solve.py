@@ -73,10 +73,7 @@ def every_policy(steps, forecast, kind):
         end = np.array(ends)[kind]
         graph = graph_of(steps, forecast, lambda node: lambda *_: (end * (node == 0), np.empty((0, 0))))  # noqa: B023
         _, routes = graph.follow(Prices(np.append(np.full(4, 1.5), 0), np.full(5, 6.0), np.zeros(2), 0))
-        levels = forecast.levels(
-            np.bincount(routes.cell, routes.answers, 4), routes, graph.cells, graph.label
-        )
-        yield forecast.answered(routes, graph.cells, *levels, graph.label)[0], routes.paid.mean()
+        yield forecast.answered(routes, graph.cells, graph.label)[0], routes.paid.mean()
 
 
 def test_prices_come_close_to_the_best_of_all_policies():

@@ -71,6 +71,13 @@ def assert_serves_as_released(bundle):
         assert routecert("predict", bundle, *served[name], "--out=again.csv", "--overwrite") == 0
         before, after = pd.read_csv(name), pd.read_csv("again.csv")
         compared = before.columns.drop(["reason", *["bundle"] * (bundle != "bundle")])
+        if Bundle.load(bundle).certificate.options.miss_cap:
+            # That release showed the score that cutoffs apply to. It ranked a class's answers alike.
+            for _, own in (
+                before.assign(now=after.confidence).dropna(subset="now").groupby(["pattern", "prediction"])
+            ):
+                assert own.sort_values(["confidence", "now"]).now.is_monotonic_increasing
+            compared = compared.drop("confidence")
         # These certificates did not test detours apart, so a case that wants an absent source now declines.
         detours = after.reason.fillna("").str.contains("cannot be had") & (before.status == "answered")
         assert detours.mean() < 0.2

@@ -26,10 +26,10 @@ from routecert.deploy import Bundle, recertify
 from routecert.deploy.manifest import write_manifest
 from routecert.deploy.sketches import Seen, hash_names
 from routecert.errors import InputError
+from routecert.estimators.contents import keeper_of_rows
+from routecert.estimators.spec import spec_of
 from routecert.parts import imports_refused
 from routecert.predictors.estimator import Estimator
-from routecert.predictors.estimator_parts import keeper_of_rows
-from routecert.predictors.estimator_spec import spec_of
 from routecert.predictors.specialists.folds import Folds
 from routecert.store.files import read_json
 from tests.deploy.tables import SOURCES, clinic, fitted

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from routecert.cases import PolicyRecord
 from routecert.certify import CertificationOptions, certify, issue_certificate
@@ -29,17 +28,6 @@ ILLEGIBLE = """() => [...document.querySelectorAll("svg text")].filter(text => {
     const size = parseFloat(getComputedStyle(text).fontSize) * scale;
     return size < 9 || box.left < frame.left - 2 || box.right > frame.right + 2;
 }).map(text => text.textContent)"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with (
-        sync_playwright() as playwright,
-        closing(playwright.chromium.launch(executable_path=chromium)) as opened,
-    ):
-        yield opened
 
 
 @pytest.fixture
@@ -206,4 +194,4 @@ def test_curves_flow_and_traces_agree_with_the_certificate():
     traces = evaluation.traces()
     assert [trace.decision.answered for trace in traces] == [True, True, True, False, False]
     for trace in traces:
-        assert trace.steps[-1][1] == cases.cost[trace.row]
+        assert trace.steps[-1][1] == evaluation.cases.cost[trace.row]

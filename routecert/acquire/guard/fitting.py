@@ -155,7 +155,7 @@ def _limits(
             _value_limits(ordered, widening * (1 + 20 * uncertainty), widening <= 2),
         )
     limits[:, kinds == "category"] = [[0], [NO_LIMIT]]
-    limits[:, np.isinf(widening) | (ordered.count == 0)] = [[-NO_LIMIT], [NO_LIMIT]]
+    limits[:, np.isinf(widening) | (ordered.count == 0) | (kinds == "free")] = [[-NO_LIMIT], [NO_LIMIT]]
     return limits.clip(-NO_LIMIT, NO_LIMIT)
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from routecert.data.answers import CONFIDENCE
 from routecert.task import Source
 
 _MAX_CHANNELS = 4096  # a wider source is judged as one channel
@@ -13,7 +14,7 @@ _MAX_CHANNELS = 4096  # a wider source is judged as one channel
 
 @dataclass(frozen=True)
 class Measure:
-    kind: Literal["value", "category", "amplitude"]
+    kind: Literal["value", "category", "amplitude", "free"]
     name: str
 
     def complaint(self, found: float, low: float, high: float) -> str:
@@ -30,6 +31,8 @@ def measures_of(source: Source) -> list[Measure]:
     """What the columns of `measured` are."""
     form = source.format
     names = source.channel_names
+    if form.call:  # any answer may come, at any price
+        return [Measure("value" if place == CONFIDENCE else "free", name) for place, name in enumerate(names)]
     if is_row(source):
         return [Measure("category" if name in form.categories else "value", name) for name in names]
     names = names if len(names) <= _MAX_CHANNELS else [source.name]

@@ -64,7 +64,7 @@ class LearnedGreedy(ArrayPolicy):
         allowed = position.affordable(task, self.budget) & (sizes > 0)[:, None]
         allowed &= (value > self.least) | (observed == 0)[:, None]
         best = np.where(allowed, value, -np.inf).argmax(axis=1)
-        return Step(np.where(allowed.any(axis=1), 1 << best, 0), probabilities, sizes)
+        return Step.of_classes(np.where(allowed.any(axis=1), 1 << best, 0), probabilities, sizes)
 
     def fit(self, tuning: "TuningCases") -> Self:
         if tuning.fixed_predictor:
@@ -95,7 +95,7 @@ def _explore(
     cases, task = models.cases, models.cases.task
     rows = random.integers(len(cases), size=_CASES)
     observed = cases.start[rows]
-    before = models.screen(rows, observed)
+    before = models.screen(rows, observed).probabilities
     while True:
         inputs = _inputs(task, models.columns(rows, observed), observed, before)
         allowed = Position(inputs, observed, observed, cases.available[rows], rows).affordable(task, None)
@@ -105,7 +105,7 @@ def _explore(
         value = np.where(explores, random.random(allowed.shape), _per_cost(task, network, inputs))
         source = np.where(allowed, value, -np.inf).argmax(axis=1)[buys]
         rows, observed, before = rows[buys], observed[buys] | 1 << source, before[buys]
-        after = models.screen(rows, observed)
+        after = models.screen(rows, observed).probabilities
         # Its mean is the mutual information, as is that of the fall in the loss, which is far noisier.
         yield inputs[buys], source, (after * np.log((after + 1e-6) / (before + 1e-6))).sum(axis=1)
         before = after

@@ -39,8 +39,12 @@ def absence_question(absent: Mapping[str, Bools], classes: Sequence[str], label:
         return None
     evidence = sorted(found, key=lambda text: -found[text])[:_NAMED]
     evidence += [f"It is so with {len(found) - _NAMED} more."] * (len(found) > _NAMED)
+    return why_absent(" ".join(evidence))
+
+
+def why_absent(evidence: str) -> Question:
     answers = [
         Answer("missing", "not_ordered", "if it was not ordered for these cases, and can be in service"),
         Answer("missing", "unavailable", "if in service it will be absent for the same reasons"),
     ]
-    return Question("Why are values absent?", " ".join(evidence), answers)
+    return Question("Why are values absent?", evidence, answers)

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from routecert.arrays import Bools, Floats, Ints
-from routecert.data.questions.absence import absence_question
+from routecert.data.questions.absence import absence_question, why_absent
 from routecert.data.questions.asking import Question
 from routecert.data.questions.clusters import Cases, cluster_questions
 from routecert.data.questions.serials import serial_question
@@ -17,6 +17,7 @@ from routecert.readers.column_names import names_an_id
 from routecert.task import Task
 
 _MOST_INPUTS = 96
+_MOST_SILENT = 0.3  # of the cases; beyond it, a model was likely called for some only
 _BLOCK_VALUES = 1 << 22
 
 
@@ -59,8 +60,19 @@ class Inputs:
         absent = {name: present >> index & 1 == 0 for index, name in enumerate(names)}
         for place, blank in self._scan[1].items():
             name, source = self._places[place]
-            absent.setdefault(name, blank[own] | (present >> source & 1 == 0))
-        question = absence_question(absent, self.task.classes, self.label[self._rows][own])
+            if source in self.task.calls and blank.mean() > _MOST_SILENT:
+                return [
+                    why_absent(
+                        f"{self.task.names[source]!r} has no answer for {blank.mean():.0%} of the cases."
+                    )
+                ]
+            # A model that gives no answer is wrong, which is no sign of selective records.
+            if source not in self.task.calls or not self.task.truth:
+                absent.setdefault(name or self.task.names[source], blank[own] | (present >> source & 1 == 0))
+        halves = ("high labels", "low labels") if self.task.answers_numbers else ("easy cases", "hard cases")
+        question = absence_question(
+            absent, halves if self.task.truth else self.task.classes, self.label[self._rows][own]
+        )
         return [question] if question else []
 
     @property
@@ -80,7 +92,7 @@ class Inputs:
             for index, source in enumerate(self.task.sources)
             for name in (
                 source.channel_names
-                if len(source.format.shape) == 1
+                if len(source.format.shape) == 1 and source.format.is_as_given
                 else [""] * math.prod(source.format.shape)
             )
         ]

@@ -14,6 +14,7 @@ from routecert.data.thinning import Missing
 from routecert.deploy.bundle import Bundle
 from routecert.deploy.site.recertification import SiteOptions, recertify_cases
 from routecert.readers.dialect import Dialect
+from routecert.truth import Rule, hold_rule
 
 Place = str | os.PathLike[str]
 
@@ -39,6 +40,7 @@ def recertify(
     own_ids: bool = False,
     independent_rows: bool = False,
     missing: Missing | None = None,
+    wrong: Rule | None = None,
     **certification: Any,
 ) -> Certificate:
     """Write a new bundle that is certified on a site's own cases, and return its certificate.
@@ -60,6 +62,7 @@ def recertify(
         own_ids: The site numbers its units itself, so one that shares a name with an old unit is another.
         independent_rows: You know that the rows are independent, whatever a column suggests.
         missing: Why values are absent here, as for `fit`: `not_ordered` or `unavailable`.
+        wrong: The rule that `fit` was given, if it cannot be imported.
         **certification: Fields of `CertificationOptions` that differ from the bundle's, such as `alpha`.
     """
     old = bundle if isinstance(bundle, Bundle) else Bundle.load(Path(bundle))
@@ -76,14 +79,19 @@ def recertify(
         independent_rows,
         missing,
     )
+    has_label = old.task.truth is None or old.task.truth.kind == "label"
+    if wrong:
+        hold_rule(old.task.truth, wrong)
     trained_on = old.manifest.get("columns", {})
     reading = Reading(
         id_column,
         unit_column or trained_on.get("unit"),
         dialect=dialect or Dialect(),
-        label_column=label_column or trained_on.get("label", "label"),
+        label_column=(label_column or trained_on.get("label", "label")) if has_label else None,
         labels=Path(labels) if labels else None,
         dx=dx or {},
+        learnt=old.learnt,
+        judged=True,
     )
     notes, paths = Counter[str](), [cases] if isinstance(cases, str | os.PathLike) else cases
     if isinstance(paths, Sequence) and not any(isinstance(row, Mapping) for row in paths):

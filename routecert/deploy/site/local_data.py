@@ -9,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from routecert.acquire.guard.limits import obtainable
+from routecert.arrays import Floats
+from routecert.data.answers import rough_classes
 from routecert.data.live import LiveCases
 from routecert.deploy.serving import Server
 from routecert.errors import InputError
@@ -29,6 +31,7 @@ class LocalCases:
     label: NDArray[np.int64]
     values: Mapping[str, NDArray[np.float32]]
     masks: NDArray[np.int64]  # (n, 3) the observed, available and present patterns
+    truth: Floats  # (n, any) for open answers, whose `label` is a rough class
 
     @classmethod
     def read(cls, server: Server, blocks: Iterable[LiveCases], notes: list[str]) -> "LocalCases":
@@ -49,8 +52,10 @@ class LocalCases:
             raise InputError("There are no cases. Check the path.")
         units = None if parts[0].unit is None else np.concatenate([np.asarray(p.unit) for p in parts])
         joined = {
-            name: np.concatenate([getattr(p, name) for p in parts]) for name in ("case_id", "label", "masks")
+            name: np.concatenate([getattr(p, name) for p in parts])
+            for name in ("case_id", "label", "masks", "truth")
         }
+        joined |= {"label": rough_classes(joined["truth"])} if task.truth else {}
         values = {name: np.concatenate([part.values[name] for part in parts]) for name in task.names}
         return cls(task, unit=units, values=values, **joined)
 
@@ -68,6 +73,7 @@ class LocalCases:
                 available=available,
                 present=present,
                 label=torch.from_numpy(self.label[own]),
+                truth=torch.from_numpy(self.truth[own]),
                 case_id=self.case_id[own].tolist(),
                 unit=units[own].tolist(),
             )
@@ -112,7 +118,24 @@ def _whole(server: Server, cases: LiveCases, faults: dict[str, str]) -> LocalCas
     start = obtainable(task, task.full_pattern & ~start)
     masks = np.stack([start, present if server.coverage.can_buy else start, present], axis=1)
     units = None if cases.unit is None else np.array(cases.unit, dtype=str)
-    return LocalCases(task, np.array(cases.case_id, dtype=str), units, _classes(task, cases), values, masks)
+    if cases.truth is None:
+        return LocalCases(
+            task,
+            np.array(cases.case_id, dtype=str),
+            units,
+            _classes(task, cases),
+            values,
+            masks,
+            np.empty((n, 0)),
+        )
+    for row in set(np.flatnonzero(np.isnan(cases.truth[:, 0])).tolist()) - set(cases.faults):
+        raise InputError(
+            f"The case {cases.case_id[row]} has no label. "
+            "Leaving it out could bias the certificate, so give it one."
+        )
+    return LocalCases(
+        task, np.array(cases.case_id, dtype=str), units, np.zeros(n, np.int64), values, masks, cases.truth
+    )
 
 
 def _classes(task: Task, cases: LiveCases) -> NDArray[np.int64]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from routecert.certify import CertificationOptions
-from routecert.certify.rare_classes import about_labels
+from routecert.certify.rare_classes import about_task
 from routecert.data.questions.asking import Question, Spellings
 from routecert.data.questions.survey import Column
 from routecert.data.questions.table import Inputs
@@ -27,4 +27,4 @@ def about_site(
     inputs = Inputs(cases.task, cases.side_by_side, cases.masks[:, 2], cases.label, unit, list(others or ()))
     questions = [] if others is None else inputs.about_clusters(has_unit=cases.unit is not None)
     questions += [] if has_missing else inputs.about_absence()
-    return questions + about_labels(cases.task.classes, cases.label, options)
+    return questions + about_task(cases.task, cases.label, options)

@@ -15,13 +15,14 @@ from routecert.certify import Certificate, CertificationOptions, certify
 from routecert.certify.rare_classes import about_routes
 from routecert.certify.records import record
 from routecert.certify.translation import certifier_of
+from routecert.data.digests import row_digests
 from routecert.data.live import LiveCases
 from routecert.data.questions.asking import refuse_open
 from routecert.data.questions.survey import Column
-from routecert.data.thinning import ASSUMPTIONS, Missing
+from routecert.data.thinning import Missing, assumptions
 from routecert.deploy.bundle import Bundle
 from routecert.deploy.export import calibration_conditions, check_probability, is_free, new_bundle, taken
-from routecert.deploy.manifest import CERTIFICATE, SEEN, TENSOR_FILES, run_beside, write_manifest
+from routecert.deploy.manifest import CERTIFICATE, SEEN, run_beside, tensor_file, write_manifest
 from routecert.deploy.site import replanning
 from routecert.deploy.site.local_data import LocalCases, LocalData
 from routecert.deploy.site.questions import OF_RECERTIFY, about_site
@@ -83,7 +84,7 @@ class SiteOptions:
 
     @property
     def plans_again(self) -> bool:
-        new_caps = {"alpha", "class_alpha", "miss_cap"} & set(self.certification)
+        new_caps = {"alpha", "class_alpha", "miss_cap", "decline_cap"} & set(self.certification)
         return bool(self.costs or self.aims or new_caps) if self.replan is None else self.replan
 
 
@@ -102,7 +103,7 @@ def recertify_cases(
     """
     run = _free_run(bundle, out)
     options, notes = _options(bundle.certificate, site), list[str]()
-    options.check_classes(bundle.task.classes)
+    options.check_truth(bundle.task)
     certifier_of(options)
     cases = LocalCases.read(bundle.server, blocks, notes)
     notes += [f"{count:,} cases: {note}" for note, count in done.items()]
@@ -110,6 +111,8 @@ def recertify_cases(
     others = None if site.independent_rows else survey()
     refuse_open(about_site(cases, others, options, has_missing=bool(site.missing)), OF_RECERTIFY)
     hashes = hash_cases(bundle.task, cases.batches(np.arange(len(cases.label))))
+    if bundle.task.truth:
+        hashes = hashes ^ row_digests(cases.truth.astype(np.float32))
     routed, (_, policy, _) = route_locally(bundle, cases, hashes, options, site, notes)
     refuse_open(about_routes([routed], options), OF_RECERTIFY)
     seen = Seen.of(bundle.task, batches, () if cases.unit is None else cases.unit.tolist())
@@ -126,11 +129,13 @@ def recertify_cases(
     check_probability(certificate, "Recertify on fresh cases, and give `looks` for the tries that you plan")
     # Whoever made the old bundle has accepted what its models hold.
     with new_bundle(out, allow_training_rows=True) as folder:
-        for part in ("reference", "completion", "noise", *["policy"] * (not site.plans_again)):
-            if (name := TENSOR_FILES[part]) in bundle.manifest["files"]:
+        for name in (Path(name).name for name in bundle.manifest["files"] if name.endswith(tensor_file(""))):
+            if not (site.plans_again and name == tensor_file("policy")):
                 shutil.copyfile(bundle.folder / name, folder / name)
+        if (bundle.folder / "pretrained").is_dir():
+            shutil.copytree(bundle.folder / "pretrained", folder / "pretrained", symlinks=True)
         if policy.weights and site.plans_again:
-            (folder / TENSOR_FILES["policy"]).write_bytes(weights_bytes(policy.weights))
+            (folder / tensor_file("policy")).write_bytes(weights_bytes(policy.weights))
         (Seen.load(bundle.folder / SEEN) + seen).save(folder / SEEN)
         shutil.copyfile(run.certificate, folder / CERTIFICATE)
         kept = {name: bundle.manifest[name] for name in ("networks", "columns") if name in bundle.manifest}
@@ -164,7 +169,7 @@ def route_locally(
     policy.check(task)
     default_share = 0.3 if site.plans_again else 0.2
     shares: dict[Role, float] = {"tuning": default_share if site.tuning_share is None else site.tuning_share}
-    shares |= {"evaluation": _BILL_SHARE} if options.bill_delta else {}
+    shares |= {"evaluation": _BILL_SHARE} if options.bill_delta or options.decline_cap else {}
     usable, who = _population(bundle, cases, hashes, site, notes)
     roles = assign_roles(cases, hashes, usable, shares, options)
     if site.missing == "not_ordered":
@@ -192,11 +197,14 @@ def _options(old: Certificate, site: SiteOptions) -> CertificationOptions:
     for name in set(site.certification) - set(vars(old.options)):
         raise InputError(f"{name} is no option of `recertify` or of the certification. Correct it.")
     scope = "simultaneous" if old.options.is_simultaneous else "pointwise"
-    return replace(old.options, **{**_NOT_INHERITED, "scope": scope, **site.certification})
+    kept = {"scope": scope} | ({"target": old.options.target} if old.task and old.task.truth else {})
+    return replace(old.options, **{**_NOT_INHERITED, **kept, **site.certification})
 
 
 def _priced(task: Task, costs: Mapping[str, float]) -> Task:
-    task.pattern_of(costs)
+    for index in task.members(task.pattern_of(costs)):
+        if index in task.calls and task.calls[index].price:
+            raise InputError(f"{task.names[index]!r} has a price for each call. Drop it from `costs`.")
     return replace(
         task, sources=tuple(replace(s, cost=float(costs.get(s.name, s.cost))) for s in task.sources)
     )
@@ -257,5 +265,5 @@ def _population(
         "case" if cases.unit is None else unit,
         starts,
         old.simulated,
-        assumptions=ASSUMPTIONS[site.missing] if site.missing else (),
+        assumptions=assumptions(site.missing, bundle.task),
     )

@@ -15,7 +15,10 @@ _JUDGES = 4000
 
 
 def fit_boosting(folds: Folds, seed: int) -> Arrays | None:
-    """Rounds stop when the out-of-fold loss does. None where there are too many classes, or no judges."""
+    """Rounds stop when the out-of-fold loss does. None where there are too many classes, or no judges.
+
+    With `n_classes` of 1 the target is a number, whose errors are of size 1 or so.
+    """
     per_round, width = folds.n_classes if folds.n_classes > 2 else 1, folds.columns.shape[1]
     judged = folds.judges(_JUDGES)
     checks = [judged[np.isin(folds.fold[judged], (k, HELD_OUT))] for k in range(folds.n_folds)]
@@ -23,7 +26,8 @@ def fit_boosting(folds: Folds, seed: int) -> Arrays | None:
         return None
     settings = {
         **({"objective": "multiclass", "num_class": per_round} if per_round > 1 else {"objective": "binary"}),
-        "learning_rate": 0.25 if per_round > 1 else 0.1,
+        **({"objective": "huber", "alpha": 1.5, "boost_from_average": False} if folds.n_classes == 1 else {}),
+        "learning_rate": 0.1 if folds.n_classes == 2 else 0.25,
         "num_leaves": 16,
         "max_depth": TREE_DEPTH,
         "min_data_in_leaf": 10,

@@ -72,6 +72,8 @@ class Design:
         scales, fills, codes = list[tuple[float, float, float]](), list[bool](), list[float]()
         for index, (source, end) in enumerate(zip(task.sources, widths.sum(axis=0).cumsum(), strict=True)):
             form, first_value = source.format, end - widths[1, index]
+            if form.call:  # a cascade reads these in its own way
+                continue
             first = first_value - widths[0, index] * (index in embedded)
             own, is_number = features[present[:, index], first:end], np.ones(end - first, dtype=np.bool_)
             for place in (first_value + form.channels.index(name) for name in form.categories):

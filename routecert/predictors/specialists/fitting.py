@@ -3,21 +3,19 @@
 import copy
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from routecert.arrays import Arrays, Bools, Floats, Ints, log_softmax, nested, to_masks
-from routecert.planner.cases import PlanningCases
+from routecert.arrays import Arrays, Floats, Ints, group_of, log_softmax, nested, to_masks
+from routecert.planner.cases import Predicted
 from routecert.planner.plan import OFF_MENU
 from routecert.predictors.base import Embedder
 from routecert.predictors.estimator import fit_estimator
 from routecert.predictors.specialists.blending import blend_shares
 from routecert.predictors.specialists.boosting import fit_boosting
-from routecert.predictors.specialists.design import Design
 from routecert.predictors.specialists.folds import Folds, spaced
 from routecert.predictors.specialists.forest import forest_probabilities
 from routecert.predictors.specialists.linear import fit_linear
@@ -29,48 +27,27 @@ from routecert.predictors.specialists.members import (
     network_logits,
 )
 from routecert.predictors.specialists.network import new_networks, steps_for, train_networks
+from routecert.predictors.specialists.training import Memory, TrainedModels, TrainingCases
+from routecert.store.files import hash_json
 from routecert.threads import one_thread_each
 
-_FEWEST_LEARNERS = 40  # for a specialist; a rarer pattern keeps the shared network
-_FEWEST_JUDGES = 20
 _BLEND_JUDGES = 4000
 _FOREST_SHARE = 0.75  # the network's part smooths the few trees' coarse probabilities
 _WIDE, _NARROW = 128, 64  # the network's layers, for many cases or classes and for few
 
 
-@dataclass(frozen=True)
-class TrainingCases:
-    """The training and tuning cases, of which the `judged` ones are also the `planning` cases.
+class SpecialistModels(TrainedModels):
+    """For classes. Each model is fitted on first need, from a seed of its own."""
 
-    Attributes:
-        folds: With the design's standardised columns.
-        features: What those columns were made from.
-        embeddings: (n, M, E), where the reference head has something to add.
-    """
-
-    design: Design
-    folds: Folds
-    features: Floats
-    present: Bools
-    embeddings: Floats | None
-    planning: PlanningCases
-
-
-class SpecialistModels:
-    """The planner's `PatternModels`. Each model is fitted once, on first need, from a seed of its own."""
-
-    def __init__(self, training: TrainingCases, embedder: Embedder | None, seed: int) -> None:
-        self.training, self.embedder, self.seed = training, embedder, seed
-        self.cases, self.task = training.planning, training.planning.task
-        self._threads = torch.get_num_threads()
-        self._folds, self._source = training.folds, training.design.source
-        self._judged = self._folds.take(np.flatnonzero(self._folds.judged))
+    def __init__(self, training: TrainingCases, embedder: Embedder | None, seed: int, memory: Memory) -> None:
+        super().__init__(training, seed, memory)
+        self.embedder, self._threads = embedder, torch.get_num_threads()
         self._estimator: Mapping[str, Any] | None = None
         # By pattern: the stored specialist, and its probabilities for the planning cases.
         self._specialists: dict[int, tuple[Arrays, Floats] | None] = {}
         self._members, self._screens_with_forests = list(MEMBERS), False
         with one_thread_each():
-            self.shared = self._fit_shared()
+            self.shared = self._once("shared", self._fit_shared)
 
     def with_estimator(self, spec: Mapping[str, Any]) -> Self:
         """A user's estimator as the specialists. It would take too long to screen with."""
@@ -85,17 +62,11 @@ class SpecialistModels:
         return other
 
     def to_arrays(self, patterns: Sequence[int]) -> Arrays:
-        """What `Specialists` is made from."""
         self.prepare(patterns)
         fitted = {f"specialist.{p}": own[0] for p in patterns if (own := self._specialists[p])}
         return nested(design=vars(self.training.design), shared=self.shared, **fitted)
 
-    def columns(self, rows: Ints, observed: Ints) -> Floats:
-        return np.asarray(
-            self._judged.columns[rows] * to_masks(observed, len(self.task.sources))[:, self._source]
-        )
-
-    def screen(self, rows: Ints, observed: Ints) -> Floats:
+    def screen(self, rows: Ints, observed: Ints) -> Predicted:
         probabilities, pattern = self._screen_by_network(rows, observed), int(np.bitwise_or.reduce(observed))
         read = np.flatnonzero(to_masks(pattern, len(self.task.sources))[self._source])
         if self._screens_with_forests and len(read):
@@ -107,7 +78,7 @@ class SpecialistModels:
             probabilities[whole] += _FOREST_SHARE * (
                 forest_probabilities(training, cases) - probabilities[whole]
             )
-        return probabilities
+        return Predicted(probabilities, self.cases.target[rows])
 
     def _screen_by_network(self, rows: Ints, observed: Ints) -> Floats:
         masks, judged = to_masks(observed, len(self.task.sources)), self._judged
@@ -121,26 +92,34 @@ class SpecialistModels:
         )
         return np.exp(folds.predict(partial(network_logits, self.shared | {"weight0": first})))
 
-    def predict(self, rows: Ints, pattern: int) -> Floats:
+    def predict(self, rows: Ints, pattern: int) -> Predicted:
         if pattern != OFF_MENU:
             self.prepare([pattern])
         if specialist := self._specialists.get(pattern):
-            return specialist[1][rows]
+            return Predicted(specialist[1][rows], self.cases.target[rows])
         observed = self.cases.standing_at(rows, pattern)
         inputs = np.hstack([self.columns(rows, observed), to_masks(observed, len(self.task.sources))])
-        return np.exp(
-            self._judged.take(rows).with_columns(inputs).predict(partial(network_logits, self.shared))
-        )
+        logs = self._judged.take(rows).with_columns(inputs).predict(partial(network_logits, self.shared))
+        return Predicted(np.exp(logs), self.cases.target[rows])
 
     def prepare(self, patterns: Sequence[int]) -> None:
         new = [pattern for pattern in dict.fromkeys(patterns) if pattern not in self._specialists]
+        is_first = not any(self._specialists.values())
         self._specialists |= dict.fromkeys(new)
         usable = {pattern: own for pattern in new if (own := self._cases_at(pattern))}
-        if self._estimator is not None:
-            self._specialists |= {
-                pattern: self._fit_estimator(pattern, *own) for pattern, own in usable.items()
-            }
-            return
+        names = {pattern: f"{pattern} {hash_json(self._estimator)[:16]}" for pattern in usable}
+        unfitted = {pattern: own for pattern, own in usable.items() if names[pattern] not in self.memory}
+        for pattern, (stored, judged) in self._fit_specialists(unfitted).items():
+            self.memory[names[pattern]] = nested(stored=stored) | {"judged": judged}
+        for pattern, name in names.items():
+            self._specialists[pattern] = group_of(self.memory[name], "stored"), self.memory[name]["judged"]
+        if is_first and usable:  # a member that adds nothing to the best subset is not fitted again
+            used = {name for own in self._specialists.values() if own for name in own[0]}
+            self._members = [name for name in MEMBERS if f"share.{name}" in used or name == "network"]
+
+    def _fit_specialists(self, usable: Mapping[int, tuple[Ints, Ints]]) -> dict[int, tuple[Arrays, Floats]]:
+        if self._estimator is not None or not usable:
+            return {pattern: self._fit_estimator(pattern, *own) for pattern, own in usable.items()}
         # Threads take whole models. Shared between them, one model's small steps would mostly wait.
         with ThreadPoolExecutor(self._threads) as pool:
             run = pool.map if self._threads > 1 else map
@@ -148,49 +127,22 @@ class SpecialistModels:
             fitted = dict(
                 zip((job[:2] for job in jobs), run(lambda job: self._fit_member(*job), jobs), strict=True)
             )
-        is_first = not any(self._specialists.values())
-        for pattern, (read, rows) in usable.items():
-            members = {name: member for name in self._members if (member := fitted[name, pattern])}
-            self._specialists[pattern] = self._blend(pattern, read, rows, members)
-        if is_first and usable:  # a member that adds nothing to the best subset is not fitted again
-            stored = {name for own in self._specialists.values() if own for name in own[0]}
-            self._members = [name for name in MEMBERS if f"share.{name}" in stored or name == "network"]
-
-    def random(self, purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, purpose % 2**64])
+        return {
+            pattern: self._blend(
+                pattern, *own, {n: member for n in self._members if (member := fitted[n, pattern])}
+            )
+            for pattern, own in usable.items()
+        }
 
     def _fit_shared(self) -> Arrays:
         """One network for all patterns, which learns from cases under random masks."""
-        task, folds, random, count = self.task, self._folds, self.random(-1), len(self.task.sources)
+        folds, random, count = self._folds, self.random(-1), len(self.task.sources)
         width = _WIDE if folds.n_learners * folds.n_classes >= 8000 else _NARROW
-        sizes = [folds.columns.shape[1] + count, width, width, folds.n_classes]
-        start = new_networks(sizes, folds.n_folds, random)
-        # Plans end on small patterns, so those are drawn most.
-        draws = random.random((8192, 1 + count))
-        kept = draws[:, 1:] < 0.08 + draws[:, :1] ** 1.5
-        needs = to_masks(np.array([task.with_prerequisites(1 << i) for i in range(count)]), count)
-        masks = (kept @ needs.astype(np.float32) > 0) | to_masks(task.mandatory_pattern, count)
-        # In row order, or each `take` would first copy the whole array.
-        inputs = np.ascontiguousarray(np.hstack([folds.columns, self.training.present]))
-        input_masks = masks.take(np.append(self._source, range(count)), axis=1)
-
-        def masked(rows: Ints) -> Floats:
-            batch = inputs.take(rows, axis=0)
-            batch *= input_masks.take(random.integers(len(input_masks), size=rows.shape), axis=0)
-            return batch
-
+        start = new_networks(
+            [folds.columns.shape[1] + count, width, width, folds.n_classes], folds.n_folds, random
+        )
         steps = steps_for(folds.n_learners, epochs=30 + 3 * count, least=300, most=1500)
-        return train_networks(start, folds, steps, 5e-3, random, masked)
-
-    def _cases_at(self, pattern: int) -> tuple[Ints, Ints] | None:
-        """The pattern's columns, and the rows that have all of it, unless those are too few."""
-        mask = to_masks(pattern, len(self.task.sources))
-        read = np.flatnonzero(mask[self._source])
-        rows = np.flatnonzero(self.training.present[:, mask].all(axis=1))
-        folds = self._folds.with_columns(self._folds.columns[:, :0]).take(rows)
-        fewest = min(len(folds.learners(fold)) for fold in range(folds.n_folds))
-        enough = fewest >= _FEWEST_LEARNERS and folds.judged.sum() >= _FEWEST_JUDGES
-        return (read, rows) if len(read) and enough else None
+        return train_networks(start, folds, steps, 5e-3, random, self._masked_inputs(random))
 
     def _fit_member(self, name: str, pattern: int, read: Ints, rows: Ints) -> tuple[Arrays, Floats] | None:
         """The stored member, and its log-probabilities for the planning cases."""

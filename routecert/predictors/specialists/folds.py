@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from routecert.arrays import Bools, Floats, Ints, log_softmax, rows_by_value
 
@@ -18,12 +20,13 @@ class Folds:
     """Fold k's model learns from the other folds. All of them together predict a new case.
 
     Attributes:
+        target: The class, or with `n_classes` of 1 a number.
         fold: From 0, or `HELD_OUT`.
         judged: Whether a case may measure a model, as no encoder behind its columns learnt from it.
     """
 
     columns: Floats
-    target: Ints
+    target: NDArray[Any]
     fold: Ints
     judged: Bools
     n_folds: int
@@ -48,10 +51,19 @@ class Folds:
 
     def predict(self, logits: FoldLogits) -> Floats:
         """Each case's log-probabilities (n, C) from the models that did not learn from it."""
-        found = np.zeros((len(self.fold), self.n_classes), dtype=np.float32)
-        for fold, rows in rows_by_value(self.fold):
-            models = ALL_FOLDS if fold == HELD_OUT else slice(fold, fold + 1)
-            found[rows] = pooled(logits(self.columns[rows], models))
+        if not len(self.fold):
+            return np.zeros((0, self.n_classes), dtype=np.float32)
+        return self.unseen(lambda columns, models: pooled(logits(columns, models)))
+
+    def unseen(self, output: Callable[[Floats, slice], Floats]) -> Floats:
+        """Each case's `output` (n, ...) of the models that did not learn from it."""
+        parts = [
+            (rows, output(self.columns[rows], ALL_FOLDS if fold == HELD_OUT else slice(fold, fold + 1)))
+            for fold, rows in rows_by_value(self.fold)
+        ]
+        found = np.zeros((len(self.fold), *parts[0][1].shape[1:]), dtype=np.float32)
+        for rows, own in parts:
+            found[rows] = own
         return found
 
     def loss(self, logits: FoldLogits) -> float:

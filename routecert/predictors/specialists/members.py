@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routecert.arrays import Floats, group_of, log_softmax
-from routecert.predictors.specialists.folds import ALL_FOLDS, FoldLogits, pooled
+from routecert.predictors.specialists.folds import ALL_FOLDS, FoldLogits, Folds, pooled
 from routecert.predictors.specialists.trees import Trees
 
 Stored = Mapping[str, NDArray[Any]]
@@ -43,9 +43,12 @@ class Blend:
         self.shares = {name: float(share) for name, share in sorted(group_of(stored, "share").items())}
         self.members = {name: member_logits(name, group_of(stored, name)) for name in self.shares}
 
-    def probabilities(self, columns: Floats, reference: Callable[[], Floats]) -> Floats:
+    def out_of_fold(self, cases: Folds) -> Floats:
+        return blended(self.shares, lambda name: cases.predict(self.members[name]))
+
+    def probabilities(self, columns: Floats, reference: Callable[[], Floats] | None = None) -> Floats:
         def member(name: str) -> Floats:
-            if name == REFERENCE:
+            if name == REFERENCE and reference:
                 return log_softmax(reference())
             return pooled(self.members[name](columns, ALL_FOLDS))
 

@@ -88,6 +88,11 @@ def steps_for(n_cases: int, epochs: int, least: int, most: int) -> int:
     return max(least, min(steps, most), steps // 10)
 
 
+def rate_at(step: int, steps: int) -> float:
+    """A warm-up, and then a cosine decay."""
+    return min((step + 1) / (0.05 * steps), (1 + math.cos(math.pi * step / steps)) / 2)
+
+
 def train_networks(
     start: Stored,
     folds: Folds,
@@ -97,7 +102,8 @@ def train_networks(
     inputs: Callable[[Ints], Floats] | None = None,
 ) -> Arrays:
     """Keep the weights of the lowest out-of-fold loss. `inputs` makes a batch from any array of rows."""
-    batch_of: Callable[[Ints], Floats] = inputs or partial(np.ascontiguousarray(folds.columns).take, axis=0)
+    columns = np.ascontiguousarray(folds.columns)
+    batch_of: Callable[[Ints], Floats] = inputs or (lambda rows: columns.take(rows, axis=0))
     judged = folds.judges(_JUDGES)
     judges, learner = folds.take(judged).with_columns(batch_of(judged)), Learner(start)
     drawn = np.stack([random.choice(folds.learners(k), (steps, BATCH)) for k in range(folds.n_folds)], axis=1)
@@ -107,7 +113,7 @@ def train_networks(
     for step, rows in enumerate(drawn):
         slope_of = partial(cross_entropy_slope, folds.target[rows])
         learner.backpropagate(batch_of(rows), slope_of, dropout[step % (_DROPOUT_MASKS - 1) :])
-        learner.step(rate * min((step + 1) / (0.05 * steps), (1 + math.cos(math.pi * step / steps)) / 2))
+        learner.step(rate * rate_at(step, steps))
         is_check = (steps - 1 - step) % -(-steps // _CHECKS) == 0
         if is_check and (loss := judges.loss(partial(network_logits, learner.weights))) < lowest:
             best, lowest = learner.copy(), loss

@@ -2,47 +2,28 @@
 
 import numpy as np
 
-from routecert.arrays import Floats, Ints, group_of, rows_by_value, to_masks
-from routecert.predictors.base import Embedder, Predictor
+from routecert.arrays import Floats, Ints, rows_by_value, to_masks
+from routecert.estimators.contents import keeper_of_rows
+from routecert.predictors.base import Embedder
+from routecert.predictors.designed import DesignedPredictor
 from routecert.predictors.estimator import Estimator
-from routecert.predictors.estimator_parts import keeper_of_rows
-from routecert.predictors.specialists.design import Design, plain_values
 from routecert.predictors.specialists.folds import ALL_FOLDS, pooled
 from routecert.predictors.specialists.members import Blend, Stored, network_logits
 from routecert.task import Task
 
-STORED_GROUPS = ("design", "shared", "specialist")
 
-
-class Specialists(Predictor):
-    """It is made from its stored arrays, so that calibration runs the very models that a bundle will."""
-
+class Specialists(DesignedPredictor):
     def __init__(self, task: Task, stored: Stored, embedder: Embedder | None) -> None:
-        self.design, self.shared = Design(**group_of(stored, "design")), group_of(stored, "shared")
-        embedding_widths, value_widths = self.design.widths.tolist()
-        super().__init__(task, embedding_widths, value_widths, embedder)
-        self.stored = {name: array for name, array in stored.items() if name.startswith(STORED_GROUPS)}
-        self._source = self.design.source
-        self._specialists: dict[int, tuple[Ints, Blend | Estimator]] = {}
-        for pattern in {name.partition(".")[0] for name in group_of(stored, "specialist")}:
-            own = group_of(stored, f"specialist.{pattern}")
-            model = Estimator.from_arrays(own) if "estimator" in own else Blend(own)
-            self._specialists[int(pattern)] = own["columns"], model
+        super().__init__(task, stored, embedder)
+        self._specialists = {
+            pattern: (own["columns"], Estimator.from_arrays(own) if "estimator" in own else Blend(own))
+            for pattern, own in self.specialists.items()
+        }
 
     @property
     def keeper_of_rows(self) -> str | None:
         models = (model for _, model in self._specialists.values() if isinstance(model, Estimator))
         return next(filter(None, (keeper_of_rows(own.model, len(own.names)) for own in models)), None)
-
-    def own_values(self, index: int, values: Floats) -> Floats:
-        return plain_values(self.task.sources[index], values)
-
-    def columns(self, features: Floats, observed: Ints) -> Floats:
-        """The design's columns, and zero where a source is unobserved."""
-        with np.errstate(all="ignore"):
-            return np.where(
-                observed[:, None] >> self._source & 1, self.design.standardised(features), np.float32(0)
-            )
 
     def probabilities(self, features: Floats, observed: Ints) -> Floats:
         found = np.empty((len(observed), len(self.task.classes)), dtype=np.float32)

@@ -98,7 +98,7 @@ def exact_hashes(seen: Json, kind: str) -> list[NDArray[np.int64]]:
 
 def migrate_routed(arrays: Json) -> Json:
     """Formats 1 and 2 did not note detours, and tested them with the other cases of their pattern."""
-    return {"lacked": np.zeros_like(arrays["start"]), **arrays}
+    return {"lacked": np.zeros_like(arrays["start"]), "answer": np.empty(0), "number": np.empty(0), **arrays}
 
 
 def migrate_certificate(stored: Json) -> Json:
@@ -107,7 +107,7 @@ def migrate_certificate(stored: Json) -> Json:
         return stored
     options = _CERTIFICATION | stored["options"]
     later = dict.fromkeys(("per_unit", "bill", "true_classes"))
-    return {**later, **stored, "options": options, "as_issued": stored["guarantee"]}
+    return {**later, "declines": [], **stored, "options": options, "as_issued": stored["guarantee"]}
 
 
 def as_far_as_issued(fresh: Json, stored: Json) -> Json:

@@ -1,11 +1,15 @@
 """What a fitted estimator is made of: the types that are safe to load, and any training rows."""
 
 import re
+import warnings
 from collections.abc import Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+from routecert.parts import check_may_import
 
 # skops itself trusts scikit-learn's estimators and plain arrays. These only hold numbers or compute with
 # them. A package cannot be trusted whole: making a numpy.memmap, say, overwrites a file.
@@ -25,7 +29,7 @@ _TRUSTED = {
     "sklearn.ensemble._hist_gradient_boosting.binning": "_BinMapper",
     "sklearn.ensemble._hist_gradient_boosting.predictor": "TreePredictor",
     "sklearn.feature_selection._mutual_info": "mutual_info_classif",
-    "sklearn.feature_selection._univariate_selection": "f_classif chi2",
+    "sklearn.feature_selection._univariate_selection": "f_classif f_regression chi2",
     "sklearn.gaussian_process._gpc": "_BinaryGaussianProcessClassifierLaplace",
     "sklearn.gaussian_process.kernels": "RBF Matern ConstantKernel WhiteKernel DotProduct Product Sum",
     "sklearn.linear_model._sgd_fast": "ModifiedHuber",
@@ -43,6 +47,21 @@ _OF_SEARCHING = ("param_grid", "param_distributions", "cv", "cv_results_", "scor
 _KEPT_ROWS = re.compile(r"_fit_X|_X|X_|X_train_|X_fit_|support_vectors_|component_indices_|_fit_data")
 _LIBRARIES = ("sklearn", "lightgbm", "xgboost", "torch", "numpy", "scipy", "routecert")
 _MANY_ROWS = 20
+
+
+def loaded(content: NDArray[np.uint8]) -> Any:
+    """What skops stored. A type that is not trusted counts as code from outside."""
+    from skops import io
+
+    types = io.get_untrusted_types(data=content.tobytes())
+    for name in sorted(set(types) - TRUSTED):
+        check_may_import(name)
+    with warnings.catch_warnings(action="ignore"):  # of versions: callers probe whether they matter
+        return io.loads(content.tobytes(), trusted=types)
+
+
+def texts_within(model: object) -> set[str]:
+    return {part for part in _contents(model) if isinstance(part, str)}
 
 
 def drop_search_settings(model: object) -> None:
@@ -72,16 +91,22 @@ def _shape(value: Any) -> tuple[int, ...]:
 
 
 def _parts(model: object) -> Iterator[Any]:
-    """Every object that it holds, however deeply."""
-    waiting, seen = [model], set[int]()
+    return (part for part in _contents(model) if hasattr(part, "__dict__"))
+
+
+def _contents(model: object) -> Iterator[Any]:
+    """Every object and text that it holds, however deeply."""
+    waiting, seen = [model], dict[int, object]()
     while waiting:
-        if id(part := waiting.pop()) in seen or isinstance(part, type | ModuleType | FunctionType | str):
+        if id(part := waiting.pop()) in seen or isinstance(part, type | ModuleType | FunctionType):
             continue
-        seen.add(id(part))
+        seen[id(part)] = part
         if isinstance(part, Mapping):
-            waiting += part.values()
-        elif isinstance(part, list | tuple) or (isinstance(part, np.ndarray) and part.dtype == object):
-            waiting += list(part.flat if isinstance(part, np.ndarray) else part)
-        elif hasattr(part, "__dict__"):
+            waiting += [*part, *part.values()]
+        elif isinstance(part, list | tuple | set) or (
+            isinstance(part, np.ndarray) and part.dtype.kind in "OU"
+        ):
+            waiting += part.ravel().tolist() if isinstance(part, np.ndarray) else part
+        elif isinstance(part, str) or hasattr(part, "__dict__"):
             yield part
-            waiting += vars(part).values()
+            waiting += getattr(part, "__dict__", {}).values()

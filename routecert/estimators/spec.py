@@ -28,6 +28,24 @@ def spec_of(model: object) -> dict[str, Any]:
     return dict(spec) if isinstance(spec, Mapping) else dict(_plain(model))
 
 
+def transform_spec_of(transform: object) -> dict[str, Any]:
+    """The same for a transformer."""
+    spec = {"class_path": transform} if isinstance(transform, str) else transform
+    built = build(spec) if isinstance(spec, Mapping) else transform
+    if isinstance(built, type) or not all(
+        hasattr(built, name) for name in ("fit", "transform", "get_params")
+    ):
+        raise InputError(
+            f"transform is {built!r:.80}. Give a scikit-learn transformer, as in TfidfVectorizer()."
+        )
+    return dict(spec) if isinstance(spec, Mapping) else dict(_plain(transform))
+
+
+def seeded(model: Any, seed: int) -> Any:
+    unseeded = [k for k, v in model.get_params().items() if k.endswith("random_state") and v is None]
+    return model.set_params(**dict.fromkeys(unseeded, seed))
+
+
 def build(spec: Any) -> Any:
     """A new object, from what `spec_of` gives or a config says."""
     if isinstance(spec, list):

@@ -1,0 +1,1 @@
+"""Texts, clips and images as the values of sources."""

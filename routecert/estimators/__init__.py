@@ -1,0 +1,1 @@
+"""A user's scikit-learn objects: as plain options, and once fitted."""
