@@ -1,5 +1,6 @@
 """`routecert serve`: a bundle over HTTP."""
 
+import gc
 import os
 import socket
 from contextlib import closing, suppress
@@ -72,5 +73,6 @@ def serve(
             f"Serving http://{address}:{listener.getsockname()[1]}/ and keeping verdicts in {ledger.path}",
             flush=True,
         )
+        gc.freeze()  # or large requests keep sweeping the libraries and the bundle
         with suppress(KeyboardInterrupt):
             uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])

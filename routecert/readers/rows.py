@@ -33,16 +33,17 @@ class RowBlock:
         return str(self.header.path)
 
     def strings(self, name: str) -> list[str]:
-        if any(isinstance(cell, list | dict) for cell in self._column(name)):
+        cells = self._column(name)
+        if {list, dict} & set(map(type, cells)):
             raise InputError(f"{name!r} is a list or an object. Give one value.")
-        return [as_text(cell).strip().encode(errors="replace").decode() for cell in self._column(name)]
+        return [as_text(cell).strip().encode(errors="replace").decode() for cell in cells]
 
     def is_null(self, names: Iterable[str]) -> bool:
         """Whether every case has a null among these keys, which tells nothing of an array's shape."""
         return all(None in cells for cells in zip(*map(self._column, names), strict=True))
 
     def is_typed_text(self, name: str) -> bool:
-        return any(isinstance(cell, str) for cell in self._column(name))
+        return str in set(map(type, self._column(name)))
 
     def cells_of(self, name: str) -> list[Any]:
         """Each case's list of numbers, or the content of its data URL."""
@@ -53,9 +54,13 @@ class RowBlock:
     def numbers_or_faults(self, name: str) -> tuple[NDArray[Any], dict[int, str]]:
         cells = self._column(name)
         try:
-            gap = np.full(next((np.shape(cell) for cell in cells if isinstance(cell, list)), ()), np.nan)
-            filled = [gap if cell is None else cell for cell in cells] if gap.ndim else cells
-            values = np.array([_number(own) if isinstance(own, str) else own for own in filled], np.float64)
+            filled = cells
+            if {str, list} & set(map(type, cells)):
+                gap = np.full(next((np.shape(own) for own in cells if isinstance(own, list)), ()), np.nan)
+                filled = [
+                    gap if own is None else _number(own) if isinstance(own, str) else own for own in cells
+                ]
+            values = np.array(filled, np.float64)
         except (ValueError, TypeError, OverflowError):
             raise InputError(f"{name!r} is no number, or no regular list of numbers. Give one.") from None
         if values.ndim > 1:

@@ -4,10 +4,11 @@ import asyncio
 import hmac
 import json
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 from routecert.acquire.progress import UNCOVERED_START
@@ -112,20 +113,20 @@ class Desk:
     def _verdicts(
         self, reader: ServiceReader, rows: Sequence[Row], ids: Sequence[str], unavailable: Sequence[str]
     ) -> list[tuple[Row, Verdict]]:
-        cases, names = (
-            reader.cases_in(RowBlock(reader.header, rows), ids),
-            header_of(self.bundle.task, reader.reading),
+        cases = reader.cases_in(RowBlock(reader.header, rows), ids)
+        (columns,) = verdicts(self.bundle, [cases], unavailable, Tally())
+        cells = {name: cells_of(columns[name]) for name in header_of(self.bundle.task, reader.reading)}
+        kept = map(
+            Verdict,
+            map(canonical, ids),
+            *(cells[name] for name in ("status", "pattern", "entry", "prediction", "cost")),
+            [int(reason == UNCOVERED_START) for reason in cells["reason"]],
+            [unit or "" for unit in cells.get("unit", [""] * len(ids))],
         )
-        (columns,), found = verdicts(self.bundle, [cases], unavailable, Tally()), []
-        for cells in zip(*(cells_of(columns[name]) for name in names), strict=True):
-            row = dict(zip(names, cells, strict=True))
-            own = [row[name] for name in ("status", "pattern", "entry", "prediction", "cost")]
-            kept = Verdict._make(
-                [canonical(row["case_id"]), *own, row["reason"] == UNCOVERED_START, row.get("unit") or None]
-            )
-            row["prediction"] = self._typed(row["prediction"])
-            found.append((row, kept))
-        return found
+        told = cells | {"prediction": list(map(self._typed, cells["prediction"]))}
+        return list(
+            zip(map(dict, map(zip, repeat(told), zip(*told.values(), strict=True))), kept, strict=True)
+        )
 
     def _typed(self, prediction: str) -> object:
         if (truth := self.bundle.task.truth) is None:
@@ -164,6 +165,6 @@ class Desk:
 
 
 def _text(given: object, place: Sequence[str | int], most: int = _LONGEST_ID) -> str:
-    if isinstance(given, list | Mapping) or len(text := as_text(given).strip()) > most:
+    if isinstance(given, (list, dict)) or len(text := as_text(given).strip()) > most:
         raise BadField(place, f"Give a number, or a text of at most {most:,} letters.")
     return text.encode(errors="replace").decode()

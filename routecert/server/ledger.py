@@ -23,7 +23,8 @@ CREATE TABLE IF NOT EXISTS verdicts (
 """
 # A case may come again with more sources, or with a value corrected. Its outcome closes it.
 _KEEP = """
-INSERT INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL) ON CONFLICT (case_id) DO UPDATE SET
+INSERT INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, ''), NULL)
+ON CONFLICT (case_id) DO UPDATE SET
     (status, pattern, entry, prediction, cost, is_outside, unit) = (excluded.status, excluded.pattern,
     excluded.entry, excluded.prediction, excluded.cost, excluded.is_outside, coalesce(excluded.unit, unit))
 WHERE outcome IS NULL AND (excluded.status != 'acquire' OR status = 'acquire')
@@ -31,13 +32,15 @@ WHERE outcome IS NULL AND (excluded.status != 'acquire' OR status = 'acquire')
 
 
 class Verdict(NamedTuple):
+    """To be kept, it holds no bool or None, which sqlite3 binds several times as slowly."""
+
     case_id: str
     status: str
     pattern: str
     entry: str
     prediction: str
     cost: float
-    is_outside: bool
+    is_outside: int
     unit: str | None
 
 
