@@ -17,8 +17,8 @@ NO_CELL = -1
 N_BINS = 256
 _LOWEST_LOGIT, _HIGHEST_LOGIT = -9.0, 3.0
 # Where roles follow folds or time, calibration may be harder than the planning cases. A case that stopped
-# early and then misses its cutoff can no longer buy on, so early exits and caps on declines are then planned
-# for this share of their caps.
+# early and then misses its cutoff can no longer buy on, and a cap on a class acts on every pattern at once.
+# So early exits, misses and declines are then planned for this share of what they are allowed.
 CAUTION = 0.85
 _SURE_ENOUGH = 0.95
 _STEP = 0.1  # in errors, for a numerical derivative
@@ -143,7 +143,7 @@ class CertificateForecast:
         passes = _chance_to_pass(both, count.cumsum(axis=1) * scale, caps, levels[:, None], scale)
         reached = np.maximum.accumulate(passes[..., ::-1], axis=2)[..., ::-1]
         for missed, (true_class, cap) in zip(routes.missed, self.miss_caps.items(), strict=True):
-            misses = np.bincount(routes.bin[missed], minlength=N_BINS).cumsum() * scale
+            misses = np.bincount(routes.bin[missed], minlength=N_BINS).cumsum() * scale / self.caution
             members = np.count_nonzero(label == true_class) * scale
             above_floor = _chance_to_pass(misses, members, cap, miss_level, scale)
             reached = np.minimum(reached, np.maximum(above_floor, (cells.classes == true_class)[:, None]))

@@ -220,5 +220,5 @@ def _misses_exceeded(
         allowed = allowed_rate(
             np.array(members * forecast.n_calibration / len(label)), cap, level, MISS_MARGIN
         )
-        exceeded.append(np.count_nonzero(missed & routes.answers) > members * allowed)
+        exceeded.append(np.count_nonzero(missed & routes.answers) > members * allowed * forecast.caution)
     return np.array(exceeded, dtype=np.bool_)

@@ -204,6 +204,17 @@ def test_plan_survives_planning_cases_that_are_easier_than_its_test(monkeypatch)
     assert cautious > 0.9 > answered()
 
 
+def test_plan_leaves_room_for_more_misses_in_a_harder_test(monkeypatch):
+    def missed_in_tuning():
+        router, options = router_for(HarderFold()), replace(LABEL, miss_cap={"1": 0.05})
+        (cases,) = router.route(router.tune(options, [PolicyOptions(max_mean_cost=2.5)]), ["tuning"])
+        return (cases.probabilities[cases.label == 1, 0] >= 0.75).mean()
+
+    cautious = missed_in_tuning()
+    monkeypatch.setattr(planning, "CAUTION", 1)
+    assert 0 < cautious < 0.9 * missed_in_tuning()
+
+
 def test_too_few_targets_are_refused():
     class Unlabelled(Synergy):
         def read(self):
