@@ -17,10 +17,10 @@ reference:
   learning_rate: 0.006
   weight_decay: 0.1
 trainer:
-  max_epochs: 40
-  check_val_every_n_epoch: 10
+  max_epochs: 28
+  check_val_every_n_epoch: 7
 reference_trainer:
-  check_val_every_n_epoch: 40  # keeps the last, annealed weights
+  check_val_every_n_epoch: 28  # keeps the last, annealed weights
 policy:
   name: look_ahead
   confidence: completions
