@@ -163,18 +163,19 @@ def encoder(data: Path, work: Path) -> None:
     frame, folder = reviews(data), work / "encoder"
     sources = [TITLE | {"pretrained": E5}, REVIEW | {"pretrained": E5}]
     if not (folder / "bundle").exists():
-        options = {"alpha": 0.1, "max_mean_cost": 3, "run_dir": folder / "run"}
-        routecert.fit(frame[:1500], sources=sources, **LIKES, **options).export(folder / "bundle")
-    bundle, new = Bundle.load(folder / "bundle"), frame[1500:3000]
+        options = {"alpha": 0.05, "max_mean_cost": 3, "run_dir": folder / "run"}
+        routecert.fit(frame[:3000], sources=sources, **LIKES, **options).export(folder / "bundle")
+    bundle, new = Bundle.load(folder / "bundle"), frame[3000:4500]
     bundle.predict(frame[-50:])
     start = time.process_time()
     told = bundle.predict(new)
     ours, raw = time.process_time() - start, bundle.task.sources[0].as_read.format.raw
     embedder = Embedder(locate(E5, None)[0], raw)
-    start = time.process_time()
-    for texts in (new.Title, new["Review Text"][told.pattern.str.contains("Review")]):
-        embedder(Cells(list(texts), None))
+    bought, start = told.pattern.str.contains("Review").to_numpy(), time.process_time()
+    for texts in (new.Title, new["Review Text"][bought]):
+        list(embedder.batches(Cells(list(texts), None)))
     print(f"predict takes {ours / (time.process_time() - start):.2f} times as long as the encoder alone.")
+    print(f"{bought.mean():.0%} of the reviews are bought.")
     for n_cases in (2000, 8000):
         frame[-n_cases:][["Title"]].to_csv(folder / "new.csv", index=False)
         (folder / "told.csv").unlink(missing_ok=True)
