@@ -158,7 +158,7 @@ def speed(data: Path) -> None:
     """CPU time of `fit` beside that on `adult`, and what the loop adds to calls that take no time."""
     frame, sources = log_of("command", data)
     adult = yaml.safe_load((data / "tables/adult.yaml").read_text())["data"]["init_args"]
-    adult = {key: adult[key] for key in ("label", "sources", "identical_rows") if key in adult}
+    adult = {"label": adult["label"], "sources": adult["sources"], **SEPARATE}
     with tempfile.TemporaryDirectory() as folder:
         fits = {
             "adult": (pandas.read_csv(data / "tables/adult.csv"), adult | {"max_mean_cost": 5}),
