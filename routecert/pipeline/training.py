@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import lightning
@@ -19,9 +19,12 @@ from routecert.pipeline.resuming import ExactResume
 from routecert.pipeline.workspace import Workspace
 from routecert.run_folder import Stage
 from routecert.store.checkpoints import FinishedModel, read_checkpoint
+from routecert.threads import one_thread_each
 
 Module = ReferenceModule | CompletionModule
 _FEW_STEPS = 200
+# Below both, a second thread saves no time. Values are those of one case.
+_FEW_WEIGHTS, _FEW_VALUES = 500_000, 500
 
 
 def train(
@@ -50,7 +53,7 @@ def train(
     if longer or not work.progress:
         callbacks.append(EpochLines(work.say, longer.get("check_val_every_n_epoch", 1)))
     trainer = work.trainer(stage, callbacks, logger=loggers, **longer)
-    with _repeatable_kernels():
+    with _repeatable_kernels(), one_thread_each() if _has_small_steps(work, module) else nullcontext():
         trainer.fit(module, cases, tuning, ckpt_path=last if resuming else None, weights_only=True)
     # The last epoch may fall between two scheduled validations.
     trainer.validate(module, tuning, verbose=False)
@@ -64,6 +67,12 @@ def train(
     if work.logger and best.weights:
         work.logger.summarise({best.monitor: best.loss})
     return trainer
+
+
+def _has_small_steps(work: Workspace, module: Module) -> bool:
+    n_values = sum(math.prod(source.format.shape) for source in work.data.task.sources)
+    reads_little = isinstance(module, CompletionModule) or n_values < _FEW_VALUES
+    return reads_little and sum(weight.numel() for weight in module.parameters()) < _FEW_WEIGHTS
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import lightning
 import numpy as np
 import pytest
 import torch
@@ -16,6 +17,7 @@ from routecert.deploy import Bundle
 from routecert.errors import InputError
 from routecert.models import load_reference
 from routecert.networks import ConditionalVAE
+from routecert.pipeline import training
 from routecert.store.files import FORMAT_VERSION
 from routecert.task import Source
 from tests.pipeline.conftest import TRAINER, small_data
@@ -33,6 +35,22 @@ def test_objects_give_the_command_lines_run(trained, tmp_path):
     assert configs[0] == configs[1]
     assert Run(tmp_path).certificate == run.certificate
     assert not (tmp_path / "wandb").exists()
+
+
+@pytest.mark.parametrize(("few_weights", "expected"), [(training._FEW_WEIGHTS, 1), (10, 2)])
+def test_only_a_small_network_trains_on_one_thread(tmp_path, monkeypatch, few_weights, expected):
+    seen, before = set(), torch.get_num_threads()
+    monkeypatch.setattr(training, "_FEW_WEIGHTS", few_weights)
+    watch = lightning.pytorch.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_: seen.add(torch.get_num_threads())
+    )
+    trainer = TRAINER | {"max_epochs": 1, "callbacks": [watch]}
+    torch.set_num_threads(2)
+    try:
+        Pipeline(small_data(), run_dir=tmp_path, trainer=trainer, policy="buy_everything").fit()
+        assert (seen, torch.get_num_threads()) == ({expected}, 2)
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_pipeline_trains_again_once_its_folder_is_gone(tmp_path):
