@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 
 def test_package_certificates_and_options_need_no_torch():
     script = """
@@ -17,6 +19,7 @@ from routecert.study import *
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 def test_each_package_can_be_the_first_import():
     """A circular import shows only from the package at which it starts."""
     script = """

@@ -63,6 +63,7 @@ def fit(configs, write, tmp_path):
     return certificate, splits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_shipped_config_runs_end_to_end(config, tmp_path):
     """An overlay runs over the benchmark that starts its name, and otherwise over the default one."""

@@ -143,6 +143,7 @@ def measured(router, aims):
     return [own.policy for own in fitted], [resplit([cases], LABEL, n_resplits=10).mean for cases in family]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split_seed", [0, 1, 2])
 def test_aims_trade_answers_for_cost(split_seed):
     aims = [{}, {"min_answered": 0.8}, {"max_mean_cost": 1}, {"max_mean_cost": 0}]
@@ -194,6 +195,7 @@ class HarderFold(ManyGauges):
         return replace(cases, fold=fold)
 
 
+@pytest.mark.slow
 def test_plan_survives_planning_cases_that_are_easier_than_its_test(monkeypatch):
     def answered():
         return measured(router_for(HarderFold()), [{}])[1][0]["answered_fraction"]
@@ -204,6 +206,7 @@ def test_plan_survives_planning_cases_that_are_easier_than_its_test(monkeypatch)
     assert cautious > 0.9 > answered()
 
 
+@pytest.mark.slow
 def test_plan_leaves_room_for_more_misses_in_a_harder_test(monkeypatch):
     def missed_in_tuning():
         router, options = router_for(HarderFold()), replace(LABEL, miss_cap={"1": 0.05})

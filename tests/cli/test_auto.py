@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import torch
 
 from routecert.store.weights import hash_weights
@@ -22,6 +23,7 @@ def test_few_optimiser_steps_are_reported_or_made_up(tmp_path, capsys):
     assert "only" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_auto_plans_on_a_finished_run_without_training_it_again(run, capsys):
     def trained():
         return hash_weights(torch.load(run / "checkpoints/reference/model.ckpt")["state_dict"])

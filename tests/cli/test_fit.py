@@ -178,6 +178,7 @@ def test_two_processes_train_both_models_and_count_each_case_once(tmp_path):
     assert routecert("verify", tmp_path) == 0
 
 
+@pytest.mark.slow
 def test_short_fit_on_the_real_ptbxl(real_ptbxl, tmp_path):
     short = [
         "--config=ptbxl",

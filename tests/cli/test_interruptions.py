@@ -30,6 +30,7 @@ EARLY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "step", "options"),
     [

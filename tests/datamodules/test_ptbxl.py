@@ -144,6 +144,7 @@ def test_bad_option_is_refused_before_any_file_is_read(options, message):
         PTBXL("nowhere", **options)
 
 
+@pytest.mark.slow
 def test_real_tables_give_the_published_counts(real_ptbxl):
     from routecert.datamodules.benchmarks.ptbxl import _describe
 

@@ -95,6 +95,7 @@ def test_every_option_has_help_and_the_shared_ones_show(name):
     assert [action.dest for action in parser._actions if not action.help] == []
 
 
+@pytest.mark.slow
 def test_import_loads_no_reader_library():
     code = "import sys,lightning;a = {*sys.modules};import routecert.datamodules;print(*{*sys.modules} - a)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

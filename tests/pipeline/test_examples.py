@@ -40,6 +40,7 @@ def example(request, tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_example_verifies_exports_and_serves_the_certified_answers(example, tmp_path):
     name, run = example
     assert run.verify() == []
@@ -59,6 +60,7 @@ def test_example_verifies_exports_and_serves_the_certified_answers(example, tmp_
         assert isinstance(end, Answer) == answered[row]
 
 
+@pytest.mark.slow
 def test_command_line_routes_an_examples_run_again_to_the_same_certificate(example, tmp_path):
     run = shutil.copytree(example[1].folder.root, tmp_path / "moved")
     shutil.rmtree(run / "routed")
@@ -134,6 +136,7 @@ main(["certify", "--run_dir=changed"])
 """
 
 
+@pytest.mark.slow
 def test_fresh_process_imports_only_what_it_is_allowed_and_refuses_changed_code(
     trained, tmp_path, monkeypatch
 ):

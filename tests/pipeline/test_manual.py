@@ -26,6 +26,7 @@ def first_block(heading, language):
     return re.search(rf"```{language}\n(.*?)```", section, re.DOTALL)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("heading", SECTIONS)
 def test_example_ends_in_a_certified_pattern(heading, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -13,6 +13,7 @@ CONFIGS = {path.stem: path for path in sorted((CHECKOUT / "configs" / "experimen
 FEW_DRAWS = ["--policy.completions=4", "--policy.hypotheticals=2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in CONFIGS if not name.endswith("_activities")])
 def test_experiment_runs_from_a_trained_model(run, name):
     config = yaml.safe_load(CONFIGS[name].read_text())
